@@ -1,0 +1,47 @@
+//! The hook that decides what a result says about the dependency.
+
+use crate::{Outcome, Permit, Plain};
+
+/// Decides what the result of a call says about the dependency.
+///
+/// The presets implement this, and so does any `Fn(&Result<T, E>) -> Outcome + Clone`: see
+/// [`BackoffLayer::classify`](crate::BackoffLayer::classify). Implement it yourself only where
+/// the outcome is not known until the response has been read.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot classify a `Result<{T}, {E}>`",
+    note = "the HTTP and gRPC presets need a service whose response is an `http::Response`",
+    note = "for other responses, use `.classify(|result| ...)`; the closure must be `Clone`"
+)]
+pub trait Classify<T, E>: Clone {
+    /// The response that the caller gets: `T`, or a wrapper that carries the permit.
+    type Response;
+
+    /// Reports on `permit`, now or later, and passes the result on.
+    ///
+    /// This runs once for each call that finishes, and for an error from the inner `poll_ready`.
+    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<Self::Response, E>;
+}
+
+impl<T, E> Classify<T, E> for Plain {
+    type Response = T;
+
+    #[inline]
+    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<T, E> {
+        permit.report(Outcome::of(&result));
+        result
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E, F> Classify<T, E> for F
+where
+    F: Fn(&Result<T, E>) -> Outcome + Clone,
+{
+    type Response = T;
+
+    #[inline]
+    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<T, E> {
+        permit.report(self(&result));
+        result
+    }
+}

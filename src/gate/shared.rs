@@ -1,0 +1,150 @@
+//! The machine behind its lock, with the clock and the chance that it needs.
+
+use std::{
+    mem,
+    sync::{Arc, PoisonError},
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    observe::{Counters, Listener},
+    shard::Padded,
+    signal::Signal,
+    sync::{Mutex, MutexGuard},
+};
+use crate::{
+    Outcome, Policy, Rejected,
+    machine::{Machine, Ticket, Time, Wake},
+};
+
+/// What all clones of a gate and all of its calls share.
+pub(crate) struct Shared {
+    pub(super) signal: Padded<Signal>,
+    pub(super) origin: Instant,
+    pub(super) name: Box<str>,
+    pub(super) changed: Arc<Notify>,
+    pub(super) counters: Counters,
+    /// No user code runs while this is held.
+    state: Padded<Mutex<State>>,
+}
+
+pub(crate) struct State {
+    pub(crate) machine: Machine,
+    pub(crate) rng: fastrand::Rng,
+    pub(super) listeners: Vec<Listener>,
+    /// Whether some thread is delivering events. One at a time keeps them in order.
+    pub(super) delivering: bool,
+}
+
+impl Shared {
+    pub(super) fn new(name: Box<str>, policy: Policy, thread_groups: usize) -> Self {
+        let rng = policy.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let machine = Machine::new(policy);
+        let signal = Signal::default();
+        signal.publish(&machine, Time::ZERO);
+        let state = State { machine, rng, listeners: Vec::new(), delivering: false };
+        Self {
+            signal: Padded(signal),
+            origin: Instant::now(),
+            name,
+            changed: Arc::default(),
+            counters: Counters::new(thread_groups),
+            state: Padded(Mutex::new(state)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        Instant::now().saturating_duration_since(self.origin)
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the machine, then tells callers, waiters and listeners.
+    pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = self.lock();
+        // Read under the lock, so that the machine never sees time run backwards.
+        let now = self.now();
+        state.machine.catch_up(now);
+        let result = change(&mut state, now);
+        self.publish(state, now);
+        result
+    }
+
+    fn publish(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Time) {
+        self.signal.publish(&state.machine, now);
+        let wake = state.machine.take_wake();
+        let deliver =
+            !state.machine.events.is_empty() && !mem::replace(&mut state.delivering, true);
+        drop(state);
+        match wake {
+            Wake::Nobody => {}
+            Wake::Some(count) => (0..count).for_each(|_| self.changed.notify_one()),
+            Wake::All => self.changed.notify_waiters(),
+        }
+        if deliver {
+            self.deliver_events();
+        }
+    }
+
+    /// The ticket for a call, if the gate is healthy.
+    #[inline]
+    pub(crate) fn free_ticket(&self) -> Option<Ticket> {
+        self.signal.word().free_ticket()
+    }
+
+    /// The rejection for a call now, if that is clear without the lock.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<Rejected> {
+        let word = self.signal.word();
+        if word.free_ticket().is_some() || word.is_dry_run() {
+            return None;
+        }
+        self.signal.rejection(self.now())
+    }
+
+    /// Sets a place aside for a call that is about to be made.
+    pub(crate) fn reserve(self: &Arc<Self>) -> Option<Ticket> {
+        self.free_ticket().or_else(|| {
+            self.update(|State { machine, .. }, now| {
+                machine.reserve(now).ok().or(machine.policy().dry_run.then_some(Ticket::UNHEEDED))
+            })
+        })
+    }
+
+    /// Gives back a reservation on which no call was made.
+    pub(crate) fn release(self: &Arc<Self>, ticket: Ticket) {
+        if ticket.holds_slot() {
+            self.update(|state, now| state.machine.vacate(ticket, now));
+        }
+    }
+
+    /// Admits a call. The caller counts a rejection if it acts on it.
+    pub(crate) fn launch(self: &Arc<Self>, held: Option<Ticket>) -> Result<Ticket, Rejected> {
+        if let Some(ticket) = self.free_ticket() {
+            return Ok(ticket);
+        }
+        let known = match held {
+            Some(ticket) if ticket.holds_slot() => None,
+            _ => self.signal.rejection(self.now()),
+        };
+        let launched = match known {
+            Some(rejected) => Err(rejected),
+            None => self.update(|state, now| {
+                state.machine.launch(held, now).map_err(|barrier| barrier.rejection(now))
+            }),
+        };
+        if launched.is_err() && self.signal.word().is_dry_run() {
+            self.count_rejection();
+            return Ok(Ticket::UNHEEDED);
+        }
+        launched
+    }
+
+    pub(crate) fn record(self: &Arc<Self>, ticket: Ticket, outcome: Outcome) {
+        self.update(|state, now| state.machine.record(ticket, outcome, now, state.rng.f64()));
+    }
+}

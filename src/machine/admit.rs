@@ -1,0 +1,116 @@
+//! Who may call, and how a slot that a call held is given back.
+
+use std::time::Duration;
+
+use super::{Machine, Role, Stage, Ticket, Time, Wake};
+use crate::Event;
+
+/// Why no call is admitted now.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Barrier {
+    /// When it lifts at the latest.
+    pub(crate) until: Time,
+    /// Set if it is likely to lift sooner: the time after which callers should try again.
+    pub(crate) guess: Option<Duration>,
+}
+
+impl Machine {
+    pub(crate) fn barrier(&self, now: Time) -> Option<Barrier> {
+        let firm = |until| Barrier { until, guess: None };
+        let soft = |until| Barrier { until, guess: Some(self.policy.min) };
+        let barrier = match (self.paused_until, self.stage) {
+            (Some(Time::MAX), _) => Barrier { until: Time::MAX, guess: Some(self.policy.max) },
+            (Some(paused), Stage::BackingOff { until }) => firm(paused.max(until)),
+            (Some(paused), _) => firm(paused),
+            (None, Stage::BackingOff { until }) => firm(until),
+            (None, Stage::Probing { until }) => soft(until),
+            (None, Stage::Ramping { limit, in_flight, stalls_at }) if in_flight >= limit => {
+                soft(stalls_at)
+            }
+            (None, Stage::Ramping { .. } | Stage::Healthy) => return None,
+        };
+        (now < barrier.until).then_some(barrier)
+    }
+
+    /// Sets a place aside for a caller, who must [`launch`](Self::launch) it or give it back.
+    pub(crate) fn reserve(&mut self, now: Time) -> Result<Ticket, Barrier> {
+        if let Some(barrier) = self.barrier(now) {
+            return Err(barrier);
+        }
+        let role = match self.stage {
+            Stage::Healthy => Role::Ordinary,
+            Stage::BackingOff { .. } | Stage::Probing { .. } => {
+                self.epoch += 1;
+                self.end_wave();
+                self.stage = Stage::Probing { until: now.saturating_add(self.policy.min) };
+                Role::Probe
+            }
+            Stage::Ramping { limit, mut in_flight, .. } => {
+                if in_flight >= limit {
+                    // Hung calls fill the ramp: write them off.
+                    self.epoch += 1;
+                    in_flight = 0;
+                }
+                let stalls_at = now.saturating_add(self.policy.patience(self.period));
+                self.stage = Stage::Ramping { limit, in_flight: in_flight + 1, stalls_at };
+                Role::Ramp
+            }
+        };
+        Ok(Ticket::new(self.epoch, role))
+    }
+
+    /// Starts a call, on its reservation if that still stands and on a new one otherwise.
+    pub(crate) fn launch(&mut self, held: Option<Ticket>, now: Time) -> Result<Ticket, Barrier> {
+        let ticket = match held.filter(|&ticket| self.owns_slot(ticket)) {
+            Some(ticket) if self.paused_until.is_none() => ticket,
+            Some(ticket) => {
+                self.vacate(ticket, now);
+                self.reserve(now)?
+            }
+            None => self.reserve(now)?,
+        };
+        if ticket.is(Role::Probe) {
+            let until = now.saturating_add(self.policy.patience(self.period));
+            self.stage = Stage::Probing { until };
+            self.calm_since = now;
+            // Not announced: this gives waiters no reason to wake.
+            self.events.push_back(Event::Probing);
+        }
+        Ok(ticket)
+    }
+
+    /// A call was dropped. It may have reached the dependency, so no probe follows at once.
+    pub(crate) fn cancel(&mut self, ticket: Ticket, now: Time) {
+        self.vacate(ticket, now.saturating_add(self.policy.min));
+    }
+
+    /// Frees the slot of a call that proved nothing.
+    pub(crate) fn vacate(&mut self, ticket: Ticket, next_probe: Time) {
+        if ticket.is(Role::Probe) && self.owns_slot(ticket) {
+            self.wait_until(next_probe);
+            self.wake = Wake::All;
+        }
+        self.leave_ramp(ticket);
+    }
+
+    pub(super) fn leave_ramp(&mut self, ticket: Ticket) {
+        if self.owns_slot(ticket)
+            && let Stage::Ramping { in_flight, .. } = &mut self.stage
+        {
+            *in_flight = in_flight.saturating_sub(1);
+            // Waking everyone for each slot would be quadratic. But a wake-up can be lost on an
+            // abandoned handle, so the last call out makes up for that. Two, as a success frees
+            // one slot and adds one.
+            let wake = if *in_flight == 0 { Wake::All } else { Wake::Some(2) };
+            self.wake = self.wake.max(wake);
+        }
+    }
+
+    fn owns_slot(&self, ticket: Ticket) -> bool {
+        match self.stage {
+            Stage::Probing { .. } => ticket == Ticket::new(self.epoch, Role::Probe),
+            Stage::Ramping { .. } => ticket == Ticket::new(self.epoch, Role::Ramp),
+            Stage::Healthy | Stage::BackingOff { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a gate says about itself: a snapshot, and its transitions.
+
+use std::{fmt, time::Duration};
+
+/// What a gate is doing. The [crate docs](crate#phases) show how phases follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Every call passes.
+    Healthy,
+    /// No call passes until the period ends; the next one after that is the probe.
+    BackingOff,
+    /// One call is finding out whether the dependency is back.
+    Probing,
+    /// A [slow start](crate::Policy::slow_start) limits the calls in flight.
+    Recovering,
+    /// [`Gate::pause`](crate::Gate::pause) holds every call back.
+    Paused,
+}
+
+impl Phase {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::BackingOff => "backing_off",
+            Self::Probing => "probing",
+            Self::Recovering => "recovering",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A snapshot of a gate, from [`Gate::status`](crate::Gate::status).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// What the gate is doing.
+    pub phase: Phase,
+    /// The longest that the next call is held back for; `Duration::MAX` in an endless pause.
+    pub time_left: Duration,
+    /// The current period, before jitter and hints; zero once it is forgotten.
+    pub period: Duration,
+    /// Failures since the last success.
+    pub failures: u64,
+    /// How often a backoff has started or gone on.
+    pub backoffs: u64,
+    /// Probes sent so far.
+    pub probes: u64,
+    /// Calls turned away so far, or that would have been in a dry run.
+    pub rejections: u64,
+    /// Callers waiting now.
+    pub waiters: usize,
+}
+
+/// A transition of a gate, for [`Gate::on_event`](crate::Gate::on_event).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A backoff started, or goes on after a failed probe or a longer hint.
+    #[non_exhaustive]
+    BackingOff {
+        /// The period, before jitter and hints.
+        period: Duration,
+        /// The time until the next probe.
+        wait: Duration,
+        /// Failures since the last success.
+        failures: u64,
+        /// False if this merely repeats the last backoff, as happens at `max`.
+        grew: bool,
+    },
+    /// A probe was sent.
+    Probing,
+    /// A probe succeeded and a slow start began.
+    Recovering,
+    /// Every call passes again.
+    #[non_exhaustive]
+    Recovered {
+        /// The period that the backoff had reached.
+        period: Duration,
+    },
+    /// The gate was paused.
+    #[non_exhaustive]
+    Paused {
+        /// For how long; `Duration::MAX` means until resumed.
+        duration: Duration,
+    },
+    /// A pause ended. The end of a timed one is noticed when the gate is next used.
+    Resumed,
+    /// The gate was reset.
+    Reset,
+    /// The gate got another policy.
+    PolicyReplaced,
+}
