@@ -1,0 +1,133 @@
+//! Seeded random histories. A failure names its seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::{Instant, advance};
+use tower::{Layer, Service};
+use tower_backoff::{BackoffLayer, Gate, Outcome, Phase, Policy};
+
+use crate::support::*;
+
+struct Model {
+    period: Duration,
+    until: Instant,
+}
+
+impl Model {
+    fn record(&mut self, succeeded: bool) {
+        self.period = if succeeded { Duration::ZERO } else { (self.period * 2).clamp(MIN, MAX) };
+        self.until = Instant::now() + self.period;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_single_caller_on_a_strict_gate_matches_the_model() {
+    for seed in 0..100 {
+        let mut rng = Rng::with_seed(seed);
+        let mut model = Model { period: Duration::ZERO, until: Instant::now() };
+        let mut service = layer().layer(Dependency::default());
+        let gate = service.gate().clone();
+        for _ in 0..200 {
+            advance(ms(125 * rng.u64(0..12))).await;
+            assert_eq!(gate.can_run(), Instant::now() >= model.until, "seed {seed}");
+            if gate.can_run() {
+                let succeeds = rng.u8(0..4) == 0;
+                match (rng.u8(0..3), succeeds) {
+                    (0, true) => gate.mark_success(),
+                    (0, false) => gate.mark_fail(),
+                    (1, true) => gate.try_enter().unwrap().succeed(),
+                    (1, false) => gate.try_enter().unwrap().fail(),
+                    (_, true) => send(&mut service, Order::Succeed).await.unwrap(),
+                    (_, false) => drop(send(&mut service, Order::Fail).await),
+                }
+                model.record(succeeds);
+            }
+            assert_eq!(gate.status().period, model.period, "seed {seed}");
+        }
+    }
+}
+
+const HINT_LIMIT: Duration = secs(20);
+
+fn any_policy(rng: &mut Rng) -> Policy {
+    let mut pick = |values: &[u64]| *rng.choice(values).unwrap();
+    strict()
+        .factor(pick(&[10, 15, 20, 1000]) as f64 / 10.0)
+        .jitter(pick(&[0, 2, 10]) as f64 / 10.0)
+        .passes(pick(&[0, 1, 10]) as u32)
+        .probe_timeout(ms(pick(&[0, 1000, 10_000])))
+        .hint_limit(ms(pick(&[0, HINT_LIMIT.as_millis() as u64])))
+        .slow_start(pick(&[0, 0, 3, 20]) as u32)
+        .reset_after(secs(pick(&[0, 0, 1, 60])))
+        .slow_call(secs(pick(&[1, 1_000_000])))
+        .dry_run(pick(&[0, 0, 0, 1]) == 1)
+        .seed(pick(&[1, 2, 3]))
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_any_history_the_period_stays_in_bounds_and_a_healed_dependency_is_reached() {
+    for seed in 0..400 {
+        let mut rng = Rng::with_seed(seed);
+        let gate = Gate::new(any_policy(&mut rng));
+        let (mut permits, mut handles, mut futures) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..200 {
+            match rng.u8(0..100) {
+                0..25 => {
+                    let could_run = gate.can_run();
+                    let permit = gate.try_enter();
+                    assert_eq!(permit.is_ok(), could_run, "seed {seed}");
+                    permits.extend(permit);
+                }
+                25..50 if !permits.is_empty() => {
+                    let permit = permits.swap_remove(rng.usize(..permits.len()));
+                    match rng.u8(0..10) {
+                        0..4 => permit.succeed(),
+                        4..7 => permit.fail(),
+                        7 => permit.report(Outcome::RetryAfter(secs(rng.u64(0..40)))),
+                        8 => permit.report(Outcome::Ignore),
+                        _ => drop(permit),
+                    }
+                }
+                50..58 => {
+                    let layer = BackoffLayer::with_gate(&gate).delay(secs(rng.u64(0..3)));
+                    let mut handle = layer.layer(Dependency::default());
+                    let ready = poll_once(&mut handle).is_ready();
+                    handles.push((handle, ready));
+                }
+                58..68 if !handles.is_empty() => {
+                    let (mut handle, was_ready) = handles.swap_remove(rng.usize(..handles.len()));
+                    let ready = poll_once(&mut handle).is_ready();
+                    assert!(ready || !was_ready, "seed {seed}: ready did not stay ready");
+                    if ready && rng.bool() {
+                        futures.push(handle.call(Order::Hang));
+                    }
+                }
+                68..70 => futures.clear(),
+                70 => gate.mark_fail(),
+                71 => gate.mark_success(),
+                72 => gate.pause(secs(rng.u64(0..5))),
+                73 => gate.resume(),
+                74 => gate.reset(),
+                75 => gate.set_policy(any_policy(&mut rng)),
+                _ => advance(ms(rng.u64(0..1500))).await,
+            }
+            let status = gate.status();
+            let in_outage = matches!(status.phase, Phase::BackingOff | Phase::Probing);
+            let in_bounds = (MIN..=MAX).contains(&status.period);
+            assert!(in_bounds || status.period.is_zero() && !in_outage, "seed {seed}: {status:?}");
+            assert!(status.time_left <= HINT_LIMIT, "seed {seed}: {status:?}");
+        }
+
+        // What is still in flight or reserved now hangs for good.
+        gate.set_policy(gate.policy().dry_run(false));
+        let start = Instant::now();
+        for _ in 0..25 {
+            gate.enter().await.succeed();
+        }
+        assert_eq!(gate.status().phase, Phase::Healthy, "seed {seed}");
+        assert!(start.elapsed() <= HINT_LIMIT + MAX + ms(2), "seed {seed}");
+        drop(handles);
+        assert_eq!(gate.status().waiters, 0, "seed {seed}");
+    }
+}

@@ -1,0 +1,194 @@
+//! Tower's contract, and the two hooks.
+
+use std::{cell::Cell, future::ready, io, rc::Rc, task::Poll};
+
+use tokio::time::sleep;
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_backoff::{Backoff, BackoffLayer, Gate, Outcome, Permit, Phase, Rejected};
+
+use crate::support::{Order::*, *};
+
+#[tokio::test(start_paused = true)]
+async fn every_service_of_a_layer_shares_its_gate() {
+    let layer = layer();
+    layer.layer(Dependency::default()).oneshot(Fail).await.unwrap_err();
+    assert_eq!(
+        rejection(layer.clone().layer(Dependency::default()).oneshot(Succeed).await),
+        Some(MIN)
+    );
+    assert_eq!(layer.gate().status().rejections, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_copies_no_reservation() {
+    let mut service = BackoffLayer::with_gate(due(strict()).await).layer(Dependency::default());
+    service.ready().await.unwrap();
+    assert!(rejection(service.clone().oneshot(Succeed).await).is_some());
+    service.call(Succeed).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_inner_service_does_not_block_a_rejection() {
+    let mut service = layer().layer(Dependency::default());
+    service.gate().mark_fail();
+    service.get_ref().set(Readiness::Stuck);
+    assert_eq!(rejection(send(&mut service, Succeed).await), Some(MIN));
+    assert_eq!(service.into_inner().polls(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn call_checks_the_gate_again() {
+    let mut service = layer().layer(Dependency::default());
+    service.ready().await.unwrap();
+    service.gate().mark_fail();
+    assert_eq!(rejection(service.call(Succeed).await), Some(MIN));
+    assert_eq!(service.get_mut().calls(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_readiness_from_before_an_outage_is_current_after_it() {
+    let mut service = layer().layer(Dependency::default());
+    service.ready().await.unwrap();
+    service.gate().mark_fail();
+    service.gate().mark_success();
+    service.call(Fail).await.unwrap_err();
+    assert_eq!(service.gate().status().phase, Phase::BackingOff);
+}
+
+#[tokio::test(start_paused = true)]
+async fn call_without_poll_ready_does_not_panic() {
+    for layer in both_modes() {
+        let mut service = layer.layer(Dependency::default());
+        assert_eq!(rejection(service.call(Fail).await), None);
+        assert_eq!(rejection(service.call(Succeed).await), Some(MIN));
+        sleep(MIN).await;
+        service.call(Succeed).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeated_polls_reach_the_inner_service_and_reserve_once() {
+    for gate in [Gate::new(strict()), due(strict()).await] {
+        let mut service = BackoffLayer::with_gate(gate).layer(Dependency::default());
+        assert!((0..3).all(|_| poll_once(&mut service).is_ready()));
+        assert_eq!(service.get_ref().polls(), 3);
+        service.call(Succeed).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_stays_ready_and_gives_way_to_a_call_if_it_can() {
+    for (readiness, calls) in [(Readiness::Stuck, 0), (Readiness::Ready, 1)] {
+        let mut service = layer().layer(Dependency::default());
+        service.gate().mark_fail();
+        assert!(poll_once(&mut service).is_ready());
+        sleep(MIN).await;
+        service.get_ref().set(readiness);
+        assert!(poll_once(&mut service).is_ready());
+        assert_eq!(service.call(Succeed).await.is_ok(), calls == 1);
+        assert_eq!(service.get_ref().calls(), calls);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_at_a_stuck_inner_service_holds_no_reservation() {
+    let mut service = BackoffLayer::with_gate(due(strict()).await).layer(Dependency::default());
+    for readiness in [Readiness::Stuck, Readiness::Ready, Readiness::Stuck] {
+        service.get_ref().set(readiness);
+        assert_eq!(poll_once(&mut service).is_pending(), service.gate().can_run());
+    }
+    assert!(service.gate().can_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_readiness_error_is_passed_on_and_counts() {
+    let dependency = Dependency::default();
+    dependency.set(Readiness::Broken);
+    let mut service = layer().layer(dependency.clone());
+    for period in [MIN, 2 * MIN, 4 * MIN] {
+        let Poll::Ready(Err(error)) = poll_once(&mut service) else { panic!("no error") };
+        assert!(error.is::<io::Error>());
+        assert_eq!(service.gate().status().period, period);
+        assert!(matches!(poll_once(&mut service), Poll::Ready(Ok(()))));
+        sleep(period).await;
+    }
+
+    let mut lenient = layer().classify(|_| Outcome::Ignore).layer(dependency);
+    assert!(lenient.ready().await.is_err());
+    assert!(lenient.gate().can_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hooks_need_no_annotations_and_keep_the_error_type() {
+    #[derive(Debug, PartialEq)]
+    enum Fault {
+        NotFound,
+        Busy(Rejected),
+    }
+    let service = ServiceBuilder::new()
+        .layer(
+            layer()
+                .classify(|result| match result {
+                    Ok(429) => Outcome::RetryAfter(secs(9)),
+                    Ok(_) => Outcome::Success,
+                    Err(Fault::NotFound) => Outcome::Ignore,
+                    Err(_) => Outcome::Failure,
+                })
+                .reject(|rejected, request| match request {
+                    1 => Ok(203),
+                    _ => Err(Fault::Busy(rejected)),
+                }),
+        )
+        .service_fn(
+            async |status: u16| if status == 404 { Err(Fault::NotFound) } else { Ok(status) },
+        );
+
+    assert_eq!(service.clone().oneshot(404).await, Err(Fault::NotFound));
+    assert_eq!(service.clone().oneshot(429).await, Ok(429));
+    assert_eq!(service.clone().oneshot(1).await, Ok(203));
+    let Err(Fault::Busy(rejected)) = service.oneshot(200).await else { panic!("not rejected") };
+    assert_eq!(rejected.retry_after(), secs(9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_inner_service_need_not_be_clone_send_or_static() {
+    struct Unique<'a>(Rc<&'a Cell<u32>>);
+    let count = Cell::new(0);
+    let unique = Unique(Rc::new(&count));
+    let mut service = layer().layer(service_fn(move |step: u32| {
+        let unique = &unique;
+        ready(Ok::<_, BoxError>(unique.0.replace(step)))
+    }));
+    service.ready().await.unwrap().call(5).await.unwrap();
+    assert_eq!(count.get(), 5);
+}
+
+#[test]
+fn the_future_is_small_and_unpin() {
+    fn overhead<S: Service<Order, Error: Into<BoxError>, Future: Unpin>>(_: S) -> usize {
+        fn size_of_unpin<T: Unpin>() -> usize {
+            size_of::<T>()
+        }
+        size_of_unpin::<<Backoff<S> as Service<Order>>::Future>() - size_of::<S::Future>()
+    }
+    assert!(overhead(Dependency::default()) <= 32);
+    assert!(overhead(service_fn(|_| ready(Ok::<u8, io::Error>(0)))) <= 32);
+    assert!(overhead(service_fn(|_| std::future::pending::<io::Result<[u8; 200]>>())) <= 32);
+}
+
+#[tokio::test(start_paused = true)]
+async fn public_types_are_send_sync_and_debug() {
+    fn debug(value: &(impl std::fmt::Debug + Send + Sync)) -> String {
+        format!("{value:?}")
+    }
+    let layer = BackoffLayer::with_gate(Gate::named("db", strict()));
+    let mut service = layer.layer(service_fn(|()| ready(Ok::<_, io::Error>(()))));
+    let permit: Permit = layer.gate().try_enter().unwrap();
+    assert!(
+        [debug(&layer), debug(&service), debug(&permit)].iter().all(|text| text.contains("db"))
+    );
+    assert!(debug(&service.call(())).contains("ResponseFuture"));
+    permit.fail();
+    assert_eq!(debug(&layer.gate().try_enter().unwrap_err()), "Rejected { retry_after: 250ms }");
+    assert_eq!(layer.gate().status().phase.to_string(), "backing_off");
+}
