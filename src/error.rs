@@ -32,6 +32,11 @@ impl Rejected {
         Duration::from_nanos(self.retry_after)
     }
 
+    /// Rounded up, so that a caller who waits this long is not early.
+    pub(crate) fn millis(self) -> u64 {
+        self.retry_after.div_ceil(1_000_000)
+    }
+
     /// Finds a rejection in `error` or its sources, where hyper and reqwest put a connector's.
     ///
     /// ```
@@ -55,8 +60,7 @@ impl fmt::Debug for Rejected {
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rounded_up = Duration::from_millis(self.retry_after.div_ceil(1_000_000));
-        write!(f, "backing off; retry after {rounded_up:?}")
+        write!(f, "backing off; retry after {:?}", Duration::from_millis(self.millis()))
     }
 }
 

@@ -72,6 +72,30 @@ impl Permit {
     }
 }
 
+#[cfg(feature = "grpc")]
+impl Permit {
+    /// The answer has begun, and how long it goes on is no measure of slowness. `None` if it began
+    /// too late, which has been reported.
+    #[inline]
+    pub(crate) fn into_stream(mut self) -> Option<Self> {
+        if self.call.is_slow(&self.shared) {
+            self.fail();
+            return None;
+        }
+        self.call.started = None;
+        Some(self)
+    }
+
+    /// A message has arrived. If others wait for this call, that is its success.
+    #[inline]
+    pub(crate) fn prove(&mut self) {
+        let ticket = self.call.ticket;
+        if ticket.holds_slot() {
+            self.call.ticket = self.shared.update(|state, now| state.machine.prove(ticket, now));
+        }
+    }
+}
+
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
@@ -104,8 +128,9 @@ impl Call {
         shared.now().saturating_sub(started).checked_sub(shared.signal.slow_call())
     }
 
+    #[inline]
     fn is_slow(self, shared: &Shared) -> bool {
-        self.overrun(shared) > Some(Duration::ZERO)
+        self.started.is_some() && self.overrun(shared) > Some(Duration::ZERO)
     }
 
     #[cold]

@@ -21,6 +21,7 @@ impl Machine {
     }
 
     /// Counts the success of a stream that goes on, and returns the ticket for the rest of it.
+    #[cfg(feature = "grpc")]
     pub(crate) fn prove(&mut self, ticket: Ticket, now: Time) -> Ticket {
         let recovers = self.can_end_outage(ticket);
         self.record_success(ticket, now);

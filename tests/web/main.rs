@@ -1,0 +1,11 @@
+//! The presets: on their own on a paused clock, and under real servers and clients on loopback.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod grpc_rules;
+mod http_clients;
+mod http_rules;
+mod http_servers;
+mod loopback;
+mod tonic_stacks;
