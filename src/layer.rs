@@ -36,8 +36,8 @@ pub struct Plain;
 #[derive(Clone)]
 #[must_use]
 pub struct BackoffLayer<C = Plain, R = C> {
-    gate: Gate,
-    max_wait: Duration,
+    pub(crate) gate: Gate,
+    pub(crate) max_wait: Duration,
     pub(crate) classify: C,
     pub(crate) reject: R,
 }

@@ -43,9 +43,13 @@
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "keyed")]
+pub mod keyed;
 
 mod admission;
 mod classify;
+#[cfg(feature = "serde")]
+mod config;
 mod error;
 mod future;
 mod gate;

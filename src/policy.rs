@@ -28,6 +28,7 @@ pub struct Policy {
     pub(crate) hint_limit: Duration,
     pub(crate) seed: Option<u64>,
     pub(crate) max_waiters: usize,
+    pub(crate) max_keys: usize,
     pub(crate) slow_start: u32,
     pub(crate) reset_after: Duration,
     pub(crate) slow_call: Duration,
@@ -111,6 +112,16 @@ impl Policy {
         Self { max_waiters, ..self }
     }
 
+    /// Sets how many keys get a gate of their own, with the `keyed` feature. The default is 10,000.
+    ///
+    /// # Panics
+    ///
+    /// If `max_keys` is zero.
+    #[track_caller]
+    pub fn max_keys(self, max_keys: usize) -> Self {
+        Self { max_keys, ..self }.checked()
+    }
+
     /// Recovers gently: after a good probe two calls may be in flight, and each success allows
     /// one more, until the limit reaches `size` and is lifted.
     ///
@@ -159,6 +170,8 @@ impl Policy {
             format!("`jitter` must be between 0 and 1, not {jitter}")
         } else if self.slow_call.is_zero() {
             "`slow_call` must be greater than zero".into()
+        } else if self.max_keys == 0 {
+            "`max_keys` must be greater than zero".into()
         } else {
             return Ok(self);
         })
@@ -185,6 +198,7 @@ impl Default for Policy {
             hint_limit: Duration::from_secs(300),
             seed: None,
             max_waiters: 100_000,
+            max_keys: 10_000,
             slow_start: 0,
             reset_after: Duration::ZERO,
             slow_call: Duration::MAX,

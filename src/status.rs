@@ -90,10 +90,17 @@ pub enum Event {
         /// For how long; `Duration::MAX` means until resumed.
         duration: Duration,
     },
-    /// A pause ended. The end of a timed one is noticed when the gate is next used.
-    Resumed,
+    /// A pause ended.
+    #[non_exhaustive]
+    Resumed {
+        /// Whether its time ran out, which is noticed when the gate is next used.
+        expired: bool,
+    },
     /// The gate was reset.
     Reset,
     /// The gate got another policy.
     PolicyReplaced,
+    /// This gate's table of keys has none that it may forget, so new keys pass ungated. Sent at
+    /// most once a minute.
+    KeysExhausted,
 }

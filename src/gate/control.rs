@@ -57,7 +57,7 @@ impl Gate {
 
     /// Ends a pause.
     pub fn resume(&self) {
-        self.shared().update(|state, _| state.machine.resume());
+        self.shared().update(|state, _| state.machine.resume(false));
     }
 
     /// Makes the gate healthy at once, ending any backoff, hint, slow start or pause.

@@ -24,8 +24,11 @@ pub(super) fn event(shared: &Shared, event: Event) {
             let duration = duration.map(tracing::field::debug);
             info!(target: TARGET, gate, duration, dry_run, "paused");
         }
-        Event::Resumed => info!(target: TARGET, gate, dry_run, "resumed"),
+        Event::Resumed { .. } => info!(target: TARGET, gate, dry_run, "resumed"),
         Event::Reset => info!(target: TARGET, gate, dry_run, "reset"),
         Event::PolicyReplaced => info!(target: TARGET, gate, dry_run, "policy replaced"),
+        Event::KeysExhausted => {
+            warn!(target: TARGET, gate, dry_run, "no room for more keys; new ones pass ungated");
+        }
     }
 }

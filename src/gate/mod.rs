@@ -1,8 +1,12 @@
 //! The gate: the machine, shared among callers.
 
 mod control;
+#[cfg(feature = "keyed")]
+mod family;
 #[cfg(feature = "tracing")]
 mod log;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod observe;
 mod permit;
 mod shard;
@@ -13,13 +17,18 @@ mod waiter;
 
 use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
+#[cfg(feature = "keyed")]
+pub(crate) use self::family::Children;
 pub use self::permit::Permit;
 use self::shard::{Padded, PerThread, Shard, THREAD_GROUPS};
 pub(crate) use self::{
     shared::{Shared, State},
     waiter::Waiter,
 };
-use crate::{Outcome, Policy, Rejected, machine::Ticket};
+use crate::{
+    Outcome, Policy, Rejected,
+    machine::{Machine, Ticket},
+};
 
 const UNNAMED: &str = "unnamed";
 
@@ -60,7 +69,11 @@ impl Gate {
 
     /// A healthy gate with a name for logs and metrics.
     pub fn named(name: impl Into<String>, policy: Policy) -> Self {
-        let shared = Shared::new(name.into().into(), policy, *THREAD_GROUPS);
+        let rng = policy.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let shared =
+            Shared::new(name.into().into(), Machine::new(policy), rng, None, *THREAD_GROUPS);
+        #[cfg(feature = "metrics")]
+        metrics::register(&shared);
         Self::around(Arc::new(shared), *THREAD_GROUPS)
     }
 

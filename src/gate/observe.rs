@@ -1,6 +1,7 @@
 //! Counting what a gate does, and delivering its events.
 
 use std::{
+    iter,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -20,6 +21,9 @@ pub(super) struct Counters {
     probes: AtomicU64,
     rejections: Counter,
     waiters: AtomicUsize,
+    /// Kept, as looking it up would cost more than the rejection.
+    #[cfg(feature = "metrics")]
+    rejections_metric: std::sync::OnceLock<metrics::Counter>,
 }
 
 impl Counters {
@@ -29,6 +33,8 @@ impl Counters {
             probes: AtomicU64::new(0),
             rejections: Counter::new(thread_groups),
             waiters: AtomicUsize::new(0),
+            #[cfg(feature = "metrics")]
+            rejections_metric: std::sync::OnceLock::new(),
         }
     }
 
@@ -62,18 +68,40 @@ impl Shared {
         }
     }
 
+    /// This gate, then its parent, and so on.
     #[inline]
-    pub(crate) fn count_rejection(&self) {
-        self.counters.rejections.increment();
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |shared| shared.parent.as_deref())
     }
 
-    /// Returns the number of waiters with the new one.
+    #[cfg(feature = "metrics")]
+    #[inline]
+    pub(super) fn root(&self) -> &Self {
+        self.lineage().last().unwrap_or(self)
+    }
+
+    #[inline]
+    pub(crate) fn count_rejection(&self) {
+        self.lineage().for_each(|shared| shared.counters.rejections.increment());
+        #[cfg(feature = "metrics")]
+        self.root()
+            .counters
+            .rejections_metric
+            .get_or_init(|| super::metrics::rejections(self))
+            .increment(1);
+    }
+
+    /// Returns the number of waiters, with the new one and those of other keys.
     pub(super) fn add_waiter(&self) -> usize {
-        self.counters.waiters.fetch_add(1, Relaxed) + 1
+        #[cfg(feature = "metrics")]
+        super::metrics::waiters(self, 1.0);
+        self.lineage().fold(0, |_, shared| shared.counters.waiters.fetch_add(1, Relaxed) + 1)
     }
 
     pub(super) fn remove_waiter(&self) {
-        self.counters.waiters.fetch_sub(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        super::metrics::waiters(self, -1.0);
+        self.lineage().for_each(|shared| _ = shared.counters.waiters.fetch_sub(1, Relaxed));
     }
 
     /// Delivers until none is left, including those that listeners cause meanwhile.
@@ -81,11 +109,14 @@ impl Shared {
     pub(super) fn deliver_events(self: &Arc<Self>) {
         let gate = Gate::around(Arc::clone(self), 1);
         while let Some(event) = self.next_event() {
-            self.counters.count(event);
+            self.lineage().for_each(|shared| shared.counters.count(event));
+            #[cfg(feature = "keyed")]
+            self.pass_down(event);
             #[cfg(feature = "tracing")]
             contain_panic(|| super::log::event(self, event));
-            let listeners = self.lock().listeners.clone();
-            for listener in listeners {
+            #[cfg(feature = "metrics")]
+            contain_panic(|| super::metrics::event(self, event));
+            for listener in self.lineage().flat_map(|shared| shared.lock().listeners.clone()) {
                 contain_panic(|| listener(&gate, event));
             }
         }

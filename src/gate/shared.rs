@@ -14,7 +14,7 @@ use super::{
     sync::{Mutex, MutexGuard},
 };
 use crate::{
-    Outcome, Policy, Rejected,
+    Outcome, Rejected,
     machine::{Machine, Ticket, Time, Wake},
 };
 
@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     pub(super) name: Box<str>,
     pub(super) changed: Arc<Notify>,
     pub(super) counters: Counters,
+    /// The gate that this one follows and counts towards, if it is a key's.
+    pub(super) parent: Option<Arc<Shared>>,
     /// No user code runs while this is held.
     state: Padded<Mutex<State>>,
 }
@@ -33,23 +35,37 @@ pub(crate) struct State {
     pub(crate) machine: Machine,
     pub(crate) rng: fastrand::Rng,
     pub(super) listeners: Vec<Listener>,
+    #[cfg(feature = "keyed")]
+    pub(super) children: super::family::Collections,
     /// Whether some thread is delivering events. One at a time keeps them in order.
     pub(super) delivering: bool,
 }
 
 impl Shared {
-    pub(super) fn new(name: Box<str>, policy: Policy, thread_groups: usize) -> Self {
-        let rng = policy.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let machine = Machine::new(policy);
+    pub(super) fn new(
+        name: Box<str>,
+        machine: Machine,
+        rng: fastrand::Rng,
+        parent: Option<Arc<Self>>,
+        thread_groups: usize,
+    ) -> Self {
         let signal = Signal::default();
         signal.publish(&machine, Time::ZERO);
-        let state = State { machine, rng, listeners: Vec::new(), delivering: false };
+        let state = State {
+            machine,
+            rng,
+            listeners: Vec::new(),
+            #[cfg(feature = "keyed")]
+            children: Vec::new(),
+            delivering: false,
+        };
         Self {
             signal: Padded(signal),
-            origin: Instant::now(),
+            origin: parent.as_ref().map_or_else(Instant::now, |parent| parent.origin),
             name,
             changed: Arc::default(),
             counters: Counters::new(thread_groups),
+            parent,
             state: Padded(Mutex::new(state)),
         }
     }

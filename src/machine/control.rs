@@ -11,9 +11,9 @@ impl Machine {
         self.announce(Event::Paused { duration });
     }
 
-    pub(crate) fn resume(&mut self) {
+    pub(crate) fn resume(&mut self, expired: bool) {
         if self.paused_until.take().is_some() {
-            self.announce(Event::Resumed);
+            self.announce(Event::Resumed { expired });
         }
     }
 

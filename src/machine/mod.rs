@@ -6,6 +6,8 @@
 
 mod admit;
 mod control;
+#[cfg(feature = "keyed")]
+mod family;
 mod record;
 mod schedule;
 mod ticket;
@@ -49,6 +51,8 @@ pub(crate) struct Machine {
     calm_since: Time,
     passes: u32,
     failures: u64,
+    /// Ignores failures: set on the gate of keys that found no room.
+    deaf: bool,
 
     wake: Wake,
     /// Transitions not yet delivered, oldest first.
@@ -99,6 +103,7 @@ impl Machine {
             calm_since: Time::ZERO,
             passes: 0,
             failures: 0,
+            deaf: false,
             wake: Wake::Nobody,
             events: VecDeque::new(),
         }
@@ -107,7 +112,7 @@ impl Machine {
     /// Applies what the passing of time has changed. Runs before anything else that takes `now`.
     pub(crate) fn catch_up(&mut self, now: Time) {
         if self.paused_until.is_some_and(|until| until <= now) {
-            self.resume();
+            self.resume(true);
         }
         if !self.in_outage() {
             self.forget_period_if_calm(now);

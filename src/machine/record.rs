@@ -7,7 +7,7 @@ use crate::{Event, Outcome};
 
 impl Machine {
     pub(crate) fn record(&mut self, ticket: Ticket, outcome: Outcome, now: Time, draw: f64) {
-        if ticket.is(Role::Unheeded) {
+        if ticket.is(Role::Unheeded) || self.deaf {
             return;
         }
         match outcome {
@@ -78,6 +78,9 @@ impl Machine {
 
     /// A failure that speaks of the present.
     pub(crate) fn fail(&mut self, hint: Option<Duration>, now: Time, draw: f64) {
+        if self.deaf {
+            return;
+        }
         self.failures += 1;
         self.forget_period_if_calm(now);
         if self.passes > 0 && hint.is_none() {

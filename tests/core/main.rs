@@ -1,12 +1,17 @@
-//! The gate and the layer on a paused clock. These need no feature.
+//! The gate and the layer on a paused clock.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod control;
 mod delay;
+mod events;
 mod hints;
+#[cfg(feature = "keyed")]
+mod keyed;
 mod probes;
 mod properties;
+mod recovery;
 mod schedule;
 mod service;
 mod stacks;

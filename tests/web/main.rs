@@ -7,5 +7,7 @@ mod grpc_rules;
 mod http_clients;
 mod http_rules;
 mod http_servers;
+#[cfg(feature = "keyed")]
+mod keyed;
 mod loopback;
 mod tonic_stacks;

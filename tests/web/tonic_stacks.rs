@@ -20,9 +20,9 @@ use tower_backoff::{BackoffLayer, Gate, Phase, Policy, grpc::Grpc};
 use crate::{loopback::*, support::*};
 
 /// Answers with the code that the request names. A stream sends a message first.
-struct Scripted;
+pub struct Scripted;
 
-fn ask(script: impl ToString) -> HealthCheckRequest {
+pub fn ask(script: impl ToString) -> HealthCheckRequest {
     HealthCheckRequest { service: script.to_string() }
 }
 
@@ -62,17 +62,17 @@ fn serve(layer: BackoffLayer<Grpc>) -> Port {
     port
 }
 
-fn serve_bare() -> Port {
+pub fn serve_bare() -> Port {
     let port = Port::new();
     port.serve(HealthServer::new(Scripted));
     port
 }
 
-fn channel(port: &Port) -> Channel {
+pub fn channel(port: &Port) -> Channel {
     Channel::from_shared(port.url("")).unwrap().connect_lazy()
 }
 
-fn assert_rejected(status: Status) {
+pub fn assert_rejected(status: Status) {
     assert_eq!((status.code(), status.message()), (Code::Unavailable, "backing off"));
     assert!(status.metadata().contains_key("grpc-retry-pushback-ms"));
 }

@@ -1,0 +1,96 @@
+//! Gates that follow a parent, as those of keys do.
+
+use std::{
+    any::{Any, TypeId},
+    sync::{Arc, Weak},
+};
+
+use super::{Gate, Shared, State};
+use crate::{Event, machine::Time};
+
+/// A collection of gates made by [`Gate::child`].
+pub(crate) trait Children: Any + Send + Sync {
+    fn gates(&self) -> Vec<Gate>;
+}
+
+/// A parent's collections, at most one of each type.
+pub(super) type Collections = Vec<(TypeId, Weak<dyn Children>)>;
+
+impl Gate {
+    /// This gate's collection of type `T`. A new one is made from a child that never backs off.
+    pub(crate) fn children<T: Children>(&self, make: impl FnOnce(Gate) -> T) -> Arc<T> {
+        let mut state = self.shared().lock();
+        let known = state.children.iter().find(|(id, _)| *id == TypeId::of::<T>());
+        if let Some(children) = known.and_then(|(_, children)| children.upgrade())
+            && let Ok(children) = (children as Arc<dyn Any + Send + Sync>).downcast()
+        {
+            return children;
+        }
+        let deaf = self.fork(&mut state, "..");
+        deaf.shared().lock().machine.never_back_off();
+        let children = Arc::new(make(deaf));
+        state.children.retain(|(_, children)| children.strong_count() > 0);
+        state.children.push((TypeId::of::<T>(), Arc::<T>::downgrade(&children)));
+        children
+    }
+
+    /// A new gate with this one's policy, pause and clock.
+    pub(crate) fn child(&self, label: &str) -> Gate {
+        self.fork(&mut self.shared().lock(), label)
+    }
+
+    fn fork(&self, state: &mut State, label: &str) -> Gate {
+        let name = format!("{}[{label}]", self.name()).into();
+        let parent = Some(Arc::clone(self.shared()));
+        // Keys spread the threads already, and there are many of them: one group is enough.
+        Gate::around(
+            Arc::new(Shared::new(name, state.machine.fork(), state.rng.fork(), parent, 1)),
+            1,
+        )
+    }
+
+    /// Whether nobody else holds this gate or a permit of it, and a new one would do as well.
+    pub(crate) fn is_forgettable(&self, now: Time) -> bool {
+        Arc::strong_count(&self.0) == 1
+            && self.0.shards.all().iter().all(|shard| Arc::strong_count(shard) == 1)
+            && self.shared().lock().machine.is_forgettable(now)
+    }
+
+    pub(crate) fn report_ungated(&self, announce: bool) {
+        #[cfg(feature = "metrics")]
+        super::metrics::ungated(self.shared());
+        if announce {
+            self.shared().update(|state, _| state.machine.events.push_back(Event::KeysExhausted));
+        }
+    }
+}
+
+impl Shared {
+    /// Repeats an operator's act on each child. They keep quiet: the parent has announced it.
+    pub(super) fn pass_down(&self, event: Event) {
+        let (collections, policy) = match event {
+            Event::Paused { .. }
+            | Event::Resumed { expired: false }
+            | Event::Reset
+            | Event::PolicyReplaced => {
+                let state = self.lock();
+                (state.children.clone(), state.machine.policy().clone())
+            }
+            _ => return,
+        };
+        let collections = collections.into_iter().filter_map(|(_, children)| children.upgrade());
+        for child in collections.flat_map(|children| children.gates()) {
+            child.shared().update(|State { machine, .. }, now| {
+                let earlier = machine.events.len();
+                match event {
+                    Event::Paused { duration } => machine.pause(duration, now),
+                    Event::Resumed { expired } => machine.resume(expired),
+                    Event::Reset => machine.reset(now),
+                    _ => machine.set_policy(policy.clone(), now),
+                }
+                machine.events.truncate(earlier);
+            });
+            child.shared().pass_down(event);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The keyed service.
+
+use std::{
+    fmt,
+    task::{Context, Poll},
+};
+
+use tower_service::Service;
+
+use super::{Gates, Key, KeyedLayer, ResponseFuture};
+use crate::{Backoff, Classify, Gate, Plain, Reject, reject::Answer};
+
+/// A service behind one gate per key, made by [`KeyedLayer`].
+///
+/// `poll_ready` can't see the request, so it only asks the inner service, and `call` decides. A
+/// call that is rejected or has to wait first gives back the inner service's capacity, by swapping
+/// it for a clone. An error from `poll_ready` belongs to no key, and counts for none.
+pub struct Keyed<S, K, F, C = Plain, R = C> {
+    pub(super) inner: S,
+    pub(super) layer: KeyedLayer<K, F, C, R>,
+}
+
+impl<S, K, F, C, R> Keyed<S, K, F, C, R> {
+    /// The gates that this service and its clones share.
+    pub fn gates(&self) -> &Gates<K> {
+        self.layer.gates()
+    }
+}
+
+impl<S: Clone, K, F, C: Clone, R: Clone> Keyed<S, K, F, C, R> {
+    /// A handle of its own for a call that waits.
+    #[cold]
+    fn behind(&self, gate: Gate) -> Backoff<S, C, R> {
+        let KeyedLayer { max_wait, classify, reject, .. } = &self.layer;
+        // Cloned once more, so that it too can give capacity back.
+        Backoff::new(self.inner.clone(), gate, *max_wait, classify.clone(), reject.clone()).clone()
+    }
+}
+
+impl<S, K, F, C, R, Request> Service<Request> for Keyed<S, K, F, C, R>
+where
+    S: Service<Request> + Clone,
+    K: Key,
+    F: Fn(&Request) -> K,
+    C: Classify<S::Response, S::Error>,
+    R: Reject<Request, C::Response, S::Error> + Clone,
+{
+    type Response = C::Response;
+    type Error = <R::Answer as Answer<C::Response, S::Error>>::Error;
+    type Future =
+        ResponseFuture<crate::ResponseFuture<S::Future, C, R::Answer>, Backoff<S, C, R>, Request>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.inner.poll_ready(cx).map_err(R::Answer::inner_error)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request) -> Self::Future {
+        let KeyedLayer { gates, key_of, max_wait, classify, reject } = &self.layer;
+        let entered = gates.enter_if_healthy(key_of(&request)).or_else(|gate| {
+            let launched = gate.shared().launch(None);
+            launched.map(|ticket| gate.permit(ticket)).map_err(|rejected| (rejected, gate))
+        });
+        ResponseFuture::called(match entered {
+            Ok(permit) => {
+                crate::ResponseFuture::called(self.inner.call(request), classify.clone(), permit)
+            }
+            Err((rejected, gate)) => {
+                self.inner = self.inner.clone();
+                if !max_wait.is_zero() {
+                    return ResponseFuture::waiting(self.behind(gate), request);
+                }
+                gate.shared().count_rejection();
+                crate::ResponseFuture::rejected(reject.reject(rejected, request))
+            }
+        })
+    }
+}
+
+impl<S: Clone, K, F: Clone, C: Clone, R: Clone> Clone for Keyed<S, K, F, C, R> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), layer: self.layer.clone() }
+    }
+}
+
+impl<S: fmt::Debug, K, F, C, R> fmt::Debug for Keyed<S, K, F, C, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyed").field("inner", &self.inner).field("layer", &self.layer).finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! What a real Prometheus exporter shows.
+
+mod support;
+
+use metrics_exporter_prometheus::PrometheusBuilder;
+use support::*;
+use tower_backoff::{Gate, keyed::Gates};
+
+/// Starts recording on this thread; the closure gives the sorted samples that are not zero.
+fn record() -> impl Fn() -> Vec<String> {
+    let recorder = Box::leak(Box::new(PrometheusBuilder::new().build_recorder()));
+    let (handle, guard) = (recorder.handle(), metrics::set_default_local_recorder(recorder));
+    move || {
+        let _recording = &guard;
+        let text = handle.render();
+        let samples = text.lines().filter_map(|line| line.strip_prefix("tower_backoff_"));
+        let mut samples: Vec<_> =
+            samples.filter(|line| !line.ends_with(" 0")).map(str::to_owned).collect();
+        samples.sort();
+        samples
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_shows_in_every_series() {
+    let samples = record();
+    let gate = Gate::named("a\"b\n", strict());
+    assert_eq!(samples(), [r#"phase{gate="a\"b\n",phase="healthy"} 1"#]);
+
+    gate.mark_fail();
+    gate.enter().await.fail();
+    assert!((0..3).all(|_| gate.try_enter().is_err()));
+    let mut waiting = tokio_test::task::spawn(gate.enter());
+    assert!(waiting.poll().is_pending());
+    assert_eq!(
+        samples(),
+        [
+            r#"backoffs_total{gate="a\"b\n"} 2"#,
+            r#"period_seconds{gate="a\"b\n"} 0.5"#,
+            r#"phase{gate="a\"b\n",phase="backing_off"} 1"#,
+            r#"probes_total{gate="a\"b\n"} 1"#,
+            r#"rejections_total{gate="a\"b\n"} 3"#,
+            r#"waiters{gate="a\"b\n"} 1"#,
+        ]
+    );
+    drop(waiting);
+    gate.mark_success();
+    assert_eq!(samples().len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_add_up_under_their_parents_name() {
+    let samples = record();
+    let gates = Gates::new(Gate::named("hosts", strict().max_keys(5)));
+    for key in 0..6 {
+        gates.get(&key).mark_fail();
+    }
+    gates.get(&0).try_enter().unwrap_err();
+    assert_eq!(
+        samples(),
+        [
+            r#"backoffs_total{gate="hosts"} 5"#,
+            r#"phase{gate="hosts",phase="healthy"} 1"#,
+            r#"rejections_total{gate="hosts"} 1"#,
+            r#"ungated_total{gate="hosts"} 1"#,
+        ]
+    );
+}
