@@ -51,6 +51,8 @@ mod classify;
 #[cfg(feature = "serde")]
 mod config;
 mod error;
+#[cfg(feature = "redis")]
+mod fleet;
 mod future;
 mod gate;
 mod layer;
@@ -62,6 +64,8 @@ mod renew;
 mod service;
 mod status;
 
+#[cfg(feature = "redis")]
+pub use self::fleet::Link;
 pub use self::{
     classify::Classify,
     error::Rejected,

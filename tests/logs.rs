@@ -1,4 +1,4 @@
-//! What reaches the log. A program of its own, as `tracing` caches interest across threads.
+//! What reaches the log.
 
 mod support;
 

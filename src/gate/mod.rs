@@ -3,6 +3,8 @@
 mod control;
 #[cfg(feature = "keyed")]
 mod family;
+#[cfg(feature = "redis")]
+mod linked;
 #[cfg(feature = "tracing")]
 mod log;
 #[cfg(feature = "metrics")]
@@ -30,7 +32,7 @@ use crate::{
     machine::{Machine, Ticket},
 };
 
-const UNNAMED: &str = "unnamed";
+pub(crate) const UNNAMED: &str = "unnamed";
 
 /// One backoff, shared by all its clones.
 ///

@@ -38,6 +38,10 @@ impl Counters {
         }
     }
 
+    pub(super) fn waiters(&self) -> usize {
+        self.waiters.load(Relaxed)
+    }
+
     fn count(&self, event: Event) {
         match event {
             Event::BackingOff { .. } => self.backoffs.fetch_add(1, Relaxed),
@@ -64,7 +68,7 @@ impl Shared {
             backoffs: self.counters.backoffs.load(Relaxed),
             probes: self.counters.probes.load(Relaxed),
             rejections: self.counters.rejections.sum(),
-            waiters: self.counters.waiters.load(Relaxed),
+            waiters: self.counters.waiters(),
         }
     }
 

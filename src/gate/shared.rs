@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     pub(super) name: Box<str>,
     pub(super) changed: Arc<Notify>,
     pub(super) counters: Counters,
+    #[cfg(feature = "redis")]
+    pub(super) linked: super::linked::Linked,
     /// The gate that this one follows and counts towards, if it is a key's.
     pub(super) parent: Option<Arc<Shared>>,
     /// No user code runs while this is held.
@@ -65,6 +67,8 @@ impl Shared {
             name,
             changed: Arc::default(),
             counters: Counters::new(thread_groups),
+            #[cfg(feature = "redis")]
+            linked: super::linked::Linked::default(),
             parent,
             state: Padded(Mutex::new(state)),
         }
@@ -92,6 +96,8 @@ impl Shared {
 
     fn publish(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Time) {
         self.signal.publish(&state.machine, now);
+        #[cfg(feature = "redis")]
+        let concerns_peers = state.machine.concerns_peers();
         let wake = state.machine.take_wake();
         let deliver =
             !state.machine.events.is_empty() && !mem::replace(&mut state.delivering, true);
@@ -100,6 +106,10 @@ impl Shared {
             Wake::Nobody => {}
             Wake::Some(count) => (0..count).for_each(|_| self.changed.notify_one()),
             Wake::All => self.changed.notify_waiters(),
+        }
+        #[cfg(feature = "redis")]
+        if concerns_peers {
+            self.linked.news.notify_one();
         }
         if deliver {
             self.deliver_events();
@@ -119,6 +129,13 @@ impl Shared {
         if word.free_ticket().is_some() || word.is_dry_run() {
             return None;
         }
+        self.known_rejection()
+    }
+
+    #[inline]
+    fn known_rejection(&self) -> Option<Rejected> {
+        #[cfg(feature = "redis")]
+        self.linked.note_demand();
         self.signal.rejection(self.now())
     }
 
@@ -145,7 +162,7 @@ impl Shared {
         }
         let known = match held {
             Some(ticket) if ticket.holds_slot() => None,
-            _ => self.signal.rejection(self.now()),
+            _ => self.known_rejection(),
         };
         let launched = match known {
             Some(rejected) => Err(rejected),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Machine, Role, Stage, Ticket, Time, Wake};
+use super::{Machine, Role, Stage, Ticket, Time, Wake, peers::News};
 use crate::Event;
 
 /// Why no call is admitted now.
@@ -29,7 +29,9 @@ impl Machine {
             }
             (None, Stage::Ramping { .. } | Stage::Healthy) => return None,
         };
-        (now < barrier.until).then_some(barrier)
+        let awaiting_turn = || self.peers.held_until(self.probe_due()?).map(soft);
+        let stands = |barrier: &Barrier| now < barrier.until;
+        Some(barrier).filter(stands).or_else(|| awaiting_turn().filter(stands))
     }
 
     /// Sets a place aside for a caller, who must [`launch`](Self::launch) it or give it back.
@@ -73,6 +75,7 @@ impl Machine {
             let until = now.saturating_add(self.policy.patience(self.period));
             self.stage = Stage::Probing { until };
             self.calm_since = now;
+            self.peers.spend_turn();
             // Not announced: this gives waiters no reason to wake.
             self.events.push_back(Event::Probing);
         }
@@ -88,6 +91,7 @@ impl Machine {
     pub(crate) fn vacate(&mut self, ticket: Ticket, next_probe: Time) {
         if ticket.is(Role::Probe) && self.owns_slot(ticket) {
             self.wait_until(next_probe);
+            self.peers.news.get_or_insert(News::Abandoned);
             self.wake = Wake::All;
         }
         self.leave_ramp(ticket);

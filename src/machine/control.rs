@@ -22,6 +22,7 @@ impl Machine {
         self.stage = Stage::Healthy;
         self.paused_until = None;
         self.period = Duration::ZERO;
+        self.peers.rumour = Duration::ZERO;
         self.announce(Event::Reset);
     }
 

@@ -2,18 +2,21 @@
 //! Tokio, locks or HTTP.
 //!
 //! This file holds the state. `admit` decides who may call, `record` what their results change,
-//! and `control` what an operator does.
+//! and `control` what an operator does. `family` and `peers` serve keyed gates and fleets.
 
 mod admit;
 mod control;
 #[cfg(feature = "keyed")]
 mod family;
+mod peers;
 mod record;
 mod schedule;
 mod ticket;
 
 use std::{collections::VecDeque, mem, time::Duration};
 
+#[cfg(feature = "redis")]
+pub(crate) use self::peers::{HINT_SLACK, News, Outlook, Turn};
 pub(crate) use self::{
     admit::Barrier,
     ticket::{Role, Ticket},
@@ -54,6 +57,7 @@ pub(crate) struct Machine {
     /// Ignores failures: set on the gate of keys that found no room.
     deaf: bool,
 
+    peers: peers::Peers,
     wake: Wake,
     /// Transitions not yet delivered, oldest first.
     pub(crate) events: VecDeque<Event>,
@@ -104,6 +108,7 @@ impl Machine {
             passes: 0,
             failures: 0,
             deaf: false,
+            peers: peers::Peers::default(),
             wake: Wake::Nobody,
             events: VecDeque::new(),
         }
@@ -150,6 +155,7 @@ impl Machine {
         !matches!(self.stage, Stage::Healthy)
             || self.passes < self.policy.passes
             || self.failures > 0
+            || !self.peers.rumour.is_zero()
     }
 
     pub(crate) fn take_wake(&mut self) -> Wake {
@@ -157,7 +163,14 @@ impl Machine {
     }
 
     fn in_outage(&self) -> bool {
-        matches!(self.stage, Stage::BackingOff { .. } | Stage::Probing { .. })
+        self.probe_due().is_some()
+    }
+
+    fn probe_due(&self) -> Option<Time> {
+        match self.stage {
+            Stage::BackingOff { until } | Stage::Probing { until } => Some(until),
+            Stage::Healthy | Stage::Ramping { .. } => None,
+        }
     }
 
     fn announce(&mut self, event: Event) {

@@ -1,8 +1,8 @@
 //! What results change. `draw` is a random number in `0.0..1.0`, for the jitter.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
-use super::{Machine, Role, Stage, Ticket, Time, Wake};
+use super::{Machine, Role, Stage, Ticket, Time, Wake, peers::News};
 use crate::{Event, Outcome};
 
 impl Machine {
@@ -14,7 +14,9 @@ impl Machine {
             Outcome::Success => self.record_success(ticket, now),
             Outcome::Failure => self.record_failure(ticket, None, now, draw),
             Outcome::RetryAfter(hint) => {
-                self.record_failure(ticket, self.policy.accepted_hint(hint), now, draw);
+                let hint = self.policy.accepted_hint(hint);
+                self.peers.note_own_hint(now.saturating_add(hint.unwrap_or_default()));
+                self.record_failure(ticket, hint, now, draw);
             }
             Outcome::Ignore => self.vacate(ticket, now),
         }
@@ -58,6 +60,7 @@ impl Machine {
     /// A success that speaks of the present.
     pub(crate) fn succeed(&mut self, now: Time) {
         self.failures = 0;
+        self.peers.rumour = Duration::ZERO;
         match self.stage {
             Stage::Healthy => self.earn_pass(),
             Stage::Ramping { limit, in_flight, stalls_at } => {
@@ -68,6 +71,7 @@ impl Machine {
             }
             Stage::BackingOff { .. } | Stage::Probing { .. } => {
                 self.start_afresh(now);
+                self.peers.news = Some(News::Succeeded);
                 self.stage = Stage::Ramping { limit: 2, in_flight: 0, stalls_at: now };
                 if !self.lift_ramp_if_done() {
                     self.announce(Event::Recovering);
@@ -107,8 +111,20 @@ impl Machine {
     }
 
     fn back_off(&mut self, hint: Option<Duration>, now: Time, draw: f64) {
-        let period = self.policy.next_period(self.period);
-        self.start_period(period, self.policy.jittered(period, draw), hint, now);
+        let probed = self.in_outage();
+        let period =
+            if probed { self.grown_period() } else { self.policy.next_period(self.period) };
+        let wait = self.policy.jittered(period, draw);
+        if probed {
+            self.peers.news = Some(News::Failed { period, wait });
+        }
+        self.start_period(period, wait, hint, now);
+    }
+
+    /// The period after a failed probe, or the one that peers have reached if that is longer.
+    pub(super) fn grown_period(&mut self) -> Duration {
+        let rumour = mem::take(&mut self.peers.rumour);
+        self.policy.next_period(self.period).max(rumour.min(self.policy.max))
     }
 
     pub(super) fn start_period(
@@ -127,6 +143,7 @@ impl Machine {
             self.outage_epoch = self.epoch;
         }
         self.step_epoch = self.epoch;
+        self.peers.spend_turn();
         (self.period, self.wait, self.passes) = (period, wait, 0);
         self.longest_hint = Duration::ZERO;
         if let Some(hint) = hint {

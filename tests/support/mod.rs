@@ -176,6 +176,8 @@ pub struct Log {
 
 impl Log {
     pub fn capture() -> Self {
+        // Else a test thread without a subscriber can make `tracing` turn a line off for all.
+        _ = tracing_subscriber::fmt().with_writer(io::sink).try_init();
         let file = tempfile::NamedTempFile::new().unwrap();
         let subscriber =
             tracing_subscriber::fmt().without_time().with_writer(file.reopen().unwrap()).finish();

@@ -1,0 +1,10 @@
+//! One backoff for many processes, on Redis or Valkey: see [`Gate::link`].
+//!
+//! `link` keeps a connection up, `replica` decides what to say over it, and `store` knows the
+//! record in Redis. The rules stay in the gate.
+
+mod link;
+mod replica;
+mod store;
+
+pub use self::link::Link;
