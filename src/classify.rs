@@ -16,19 +16,27 @@ pub trait Classify<T, E>: Clone {
     /// The response that the caller gets: `T`, or a wrapper that carries the permit.
     type Response;
 
-    /// Reports on `permit`, now or later, and passes the result on.
+    /// Reports on `permit`, or returns it for [`wrap`](Self::wrap) to carry on.
     ///
     /// This runs once for each call that finishes, and for an error from the inner `poll_ready`.
-    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<Self::Response, E>;
+    fn classify(&self, result: &Result<T, E>, permit: Permit) -> Option<Permit>;
+
+    /// Turns the inner response into the caller's.
+    fn wrap(&self, response: T, permit: Option<Permit>) -> Self::Response;
 }
 
 impl<T, E> Classify<T, E> for Plain {
     type Response = T;
 
     #[inline]
-    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<T, E> {
-        permit.report(Outcome::of(&result));
-        result
+    fn classify(&self, result: &Result<T, E>, permit: Permit) -> Option<Permit> {
+        permit.report(Outcome::of(result));
+        None
+    }
+
+    #[inline(always)]
+    fn wrap(&self, response: T, _: Option<Permit>) -> T {
+        response
     }
 }
 
@@ -40,8 +48,13 @@ where
     type Response = T;
 
     #[inline]
-    fn classify(&self, result: Result<T, E>, permit: Permit) -> Result<T, E> {
-        permit.report(self(&result));
-        result
+    fn classify(&self, result: &Result<T, E>, permit: Permit) -> Option<Permit> {
+        permit.report(self(result));
+        None
+    }
+
+    #[inline(always)]
+    fn wrap(&self, response: T, _: Option<Permit>) -> T {
+        response
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use pin_project_lite::pin_project;
@@ -51,13 +51,19 @@ where
 {
     type Output = Result<C::Response, A::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const DONE: &str = "ResponseFuture polled after completion";
         Poll::Ready(match self.project().kind.project() {
             KindProjection::Called { inner, classify, permit } => {
-                let result = ready!(inner.poll(cx));
-                classify.classify(result, permit.take().expect(DONE)).map_err(A::inner_error)
+                let polled = inner.poll(cx);
+                let Poll::Ready(result) = &polled else { return Poll::Pending };
+                let permit = classify.classify(result, permit.take().expect(DONE));
+                return match polled {
+                    Poll::Ready(Ok(response)) => Poll::Ready(Ok(classify.wrap(response, permit))),
+                    Poll::Ready(Err(error)) => Poll::Ready(Err(A::inner_error(error))),
+                    Poll::Pending => Poll::Pending,
+                };
             }
             KindProjection::Rejected { answer } => answer.take().expect(DONE).into_result(),
         })

@@ -136,10 +136,11 @@ impl<S, C, R> Backoff<S, C, R> {
         if let Readiness::Refused(_) = self.admission.readiness {
             self.admission.readiness = Readiness::Idle;
         }
-        match self.admission.launch() {
-            Ok(ticket) => self.classify.classify(Err(error), self.gate().permit(ticket)).map(drop),
-            Err(_) => Err(error),
+        let result = Err(error);
+        if let Ok(ticket) = self.admission.launch() {
+            self.classify.classify(&result, self.gate().permit(ticket));
         }
+        result.map(drop)
     }
 }
 
@@ -153,7 +154,7 @@ where
     type Error = <R::Answer as Answer<C::Response, S::Error>>::Error;
     type Future = ResponseFuture<S::Future, C, R::Answer>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let polled = match self.admission.shortcut() {
             Some(ticket) => {
@@ -169,7 +170,7 @@ where
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request) -> Self::Future {
         let polled_inner =
             matches!(self.admission.readiness, Readiness::Granted(_) | Readiness::Queued);

@@ -42,18 +42,12 @@ impl Gate {
     fn fork(&self, state: &mut State, label: &str) -> Gate {
         let name = format!("{}[{label}]", self.name()).into();
         let parent = Some(Arc::clone(self.shared()));
-        // Keys spread the threads already, and there are many of them: one group is enough.
-        Gate::around(
-            Arc::new(Shared::new(name, state.machine.fork(), state.rng.fork(), parent, 1)),
-            1,
-        )
+        Gate(Shared::new(name, state.machine.fork(), state.rng.fork(), parent))
     }
 
     /// Whether nobody else holds this gate or a permit of it, and a new one would do as well.
     pub(crate) fn is_forgettable(&self, now: Time) -> bool {
-        Arc::strong_count(&self.0) == 1
-            && self.0.shards.all().iter().all(|shard| Arc::strong_count(shard) == 1)
-            && self.shared().lock().machine.is_forgettable(now)
+        Arc::strong_count(&self.0) == 1 && self.shared().lock().machine.is_forgettable(now)
     }
 
     pub(crate) fn report_ungated(&self, announce: bool) {

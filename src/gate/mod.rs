@@ -1,6 +1,8 @@
 //! The gate: the machine, shared among callers.
 
 mod control;
+mod counter;
+mod directory;
 #[cfg(feature = "keyed")]
 mod family;
 #[cfg(feature = "redis")]
@@ -9,9 +11,10 @@ mod linked;
 mod log;
 #[cfg(feature = "metrics")]
 mod metrics;
+#[cfg(test)]
+mod models;
 mod observe;
 mod permit;
-mod shard;
 mod shared;
 mod signal;
 mod sync;
@@ -22,7 +25,6 @@ use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 #[cfg(feature = "keyed")]
 pub(crate) use self::family::Children;
 pub use self::permit::Permit;
-use self::shard::{Padded, PerThread, Shard, THREAD_GROUPS};
 pub(crate) use self::{
     shared::{Shared, State},
     waiter::Waiter,
@@ -56,12 +58,7 @@ pub(crate) const UNNAMED: &str = "unnamed";
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Gate(Arc<Padded<Handles>>);
-
-struct Handles {
-    shared: Arc<Shared>,
-    shards: PerThread<Shard<Shared>>,
-}
+pub struct Gate(Arc<Shared>);
 
 impl Gate {
     /// A healthy gate, called "unnamed" in logs and metrics.
@@ -72,16 +69,10 @@ impl Gate {
     /// A healthy gate with a name for logs and metrics.
     pub fn named(name: impl Into<String>, policy: Policy) -> Self {
         let rng = policy.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let shared =
-            Shared::new(name.into().into(), Machine::new(policy), rng, None, *THREAD_GROUPS);
+        let shared = Shared::new(name.into().into(), Machine::new(policy), rng, None);
         #[cfg(feature = "metrics")]
         metrics::register(&shared);
-        Self::around(Arc::new(shared), *THREAD_GROUPS)
-    }
-
-    fn around(shared: Arc<Shared>, thread_groups: usize) -> Self {
-        let shards = PerThread::new(thread_groups, || Arc::new(Padded(Arc::clone(&shared))));
-        Self(Arc::new(Padded(Handles { shared, shards })))
+        Self(shared)
     }
 
     /// Whether a call would be admitted now. This reserves nothing.
@@ -173,13 +164,12 @@ impl Gate {
 
     #[inline]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+        &self.0
     }
 
     #[inline]
     pub(crate) fn permit(&self, ticket: Ticket) -> Permit {
-        let timed = self.shared().signal.word().is_timed();
-        Permit::new(Arc::clone(self.0.shards.local()), ticket, timed)
+        Permit::new(&self.0, ticket)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Gate, Shared, shard::Counter, shared::State};
+use super::{Gate, Shared, counter::Counter, shared::State};
 use crate::{Event, Status};
 
 pub(super) type Listener = Arc<dyn Fn(&Gate, Event) + Send + Sync>;
@@ -111,7 +111,7 @@ impl Shared {
     /// Delivers until none is left, including those that listeners cause meanwhile.
     #[cold]
     pub(super) fn deliver_events(self: &Arc<Self>) {
-        let gate = Gate::around(Arc::clone(self), 1);
+        let gate = Gate(Arc::clone(self));
         while let Some(event) = self.next_event() {
             self.lineage().for_each(|shared| shared.counters.count(event));
             #[cfg(feature = "keyed")]

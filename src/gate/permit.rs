@@ -2,7 +2,7 @@
 
 use std::{fmt, mem, num::NonZeroU64, sync::Arc, time::Duration};
 
-use super::{Shared, shard::Shard, signal::nanos};
+use super::{Shared, directory::Listing, signal::nanos};
 use crate::{
     Outcome,
     machine::{Role, Ticket},
@@ -12,7 +12,8 @@ use crate::{
 ///
 /// Dropping a permit cancels the call, which counts as neither success nor failure unless
 /// [`Policy::slow_call`](crate::Policy::slow_call) has passed. After a cancelled probe, the next
-/// one follows after the policy's `min`.
+/// one follows after the policy's `min`. A permit need not keep its gate alive: once the last
+/// [`Gate`](crate::Gate) is dropped, there is no backoff left to report to.
 ///
 /// ```
 /// use tower_backoff::{Gate, Policy};
@@ -27,14 +28,16 @@ use crate::{
 /// # Ok::<(), tower_backoff::Rejected>(())
 /// ```
 #[must_use = "dropping a permit cancels the call"]
-pub struct Permit {
-    shared: Shard<Shared>,
-    call: Call,
+pub struct Permit(Kind);
+
+enum Kind {
+    /// An ordinary call, for which being dropped means nothing.
+    Light(Listing, Ticket),
+    Tracked(Tracked),
 }
 
-/// Small enough to reach the slow paths in registers, so a healthy permit needs no address.
-#[derive(Clone, Copy, Debug)]
-struct Call {
+struct Tracked {
+    shared: Arc<Shared>,
     ticket: Ticket,
     /// One more than the nanosecond at which the call began, if `slow_call` is on.
     started: Option<NonZeroU64>,
@@ -42,9 +45,16 @@ struct Call {
 
 impl Permit {
     #[inline]
-    pub(super) fn new(shared: Shard<Shared>, ticket: Ticket, timed: bool) -> Self {
-        let started = if timed { start_timing(&shared) } else { None };
-        Self { shared, call: Call { ticket, started } }
+    pub(super) fn new(shared: &Arc<Shared>, ticket: Ticket) -> Self {
+        let timed = shared.signal.word().is_timed();
+        Self(match shared.signal.listing {
+            Some(listing) if ticket.is(Role::Ordinary) && !timed => Kind::Light(listing, ticket),
+            _ => Kind::Tracked(Tracked {
+                started: if timed { start_timing(shared) } else { None },
+                shared: Arc::clone(shared),
+                ticket,
+            }),
+        })
     }
 
     /// Reports that the call succeeded.
@@ -61,13 +71,12 @@ impl Permit {
 
     /// Reports any outcome, such as a failure with a hint.
     #[inline]
-    pub fn report(mut self, outcome: Outcome) {
-        let call = mem::replace(&mut self.call, Call::OVER);
-        if !matches!(outcome, Outcome::Success)
-            || !call.is_plain()
-            || self.shared.signal.word().heeds_success()
-        {
-            call.finish(&self.shared, outcome);
+    pub fn report(self, outcome: Outcome) {
+        match (self.0, outcome) {
+            (Kind::Light(listing, _), Outcome::Success) if !listing.heeds_success() => {}
+            (Kind::Light(..), Outcome::Ignore) => {}
+            (Kind::Light(listing, ticket), outcome) => record(listing, ticket, outcome),
+            (Kind::Tracked(tracked), outcome) => tracked.finish(outcome),
         }
     }
 }
@@ -78,86 +87,80 @@ impl Permit {
     /// too late, which has been reported.
     #[inline]
     pub(crate) fn into_stream(mut self) -> Option<Self> {
-        if self.call.is_slow(&self.shared) {
-            self.fail();
-            return None;
+        if let Kind::Tracked(tracked) = &mut self.0 {
+            if tracked.is_slow() {
+                self.fail();
+                return None;
+            }
+            tracked.started = None;
         }
-        self.call.started = None;
         Some(self)
     }
 
     /// A message has arrived. If others wait for this call, that is its success.
     #[inline]
     pub(crate) fn prove(&mut self) {
-        let ticket = self.call.ticket;
-        if ticket.holds_slot() {
-            self.call.ticket = self.shared.update(|state, now| state.machine.prove(ticket, now));
-        }
-    }
-}
-
-impl Drop for Permit {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.call.is_plain() {
-            self.call.cancel(&self.shared);
+        if let Kind::Tracked(Tracked { shared, ticket, .. }) = &mut self.0
+            && ticket.holds_slot()
+        {
+            *ticket = shared.update(|state, now| state.machine.prove(*ticket, now));
         }
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit")
-            .field("gate", &self.shared.name)
-            .field("probe", &self.call.ticket.is(Role::Probe))
-            .finish()
+        let (Kind::Light(_, ticket) | Kind::Tracked(Tracked { ticket, .. })) = &self.0;
+        f.debug_struct("Permit").field("probe", &ticket.is(Role::Probe)).finish_non_exhaustive()
     }
 }
 
-impl Call {
-    const OVER: Self = Self { ticket: Ticket::new(0, Role::Ordinary), started: None };
-
-    #[inline]
-    fn is_plain(self) -> bool {
-        self.ticket.is(Role::Ordinary) && self.started.is_none()
-    }
-
+impl Tracked {
     /// How far the call has run past `slow_call`, once it has reached it.
-    fn overrun(self, shared: &Shared) -> Option<Duration> {
+    fn overrun(&self) -> Option<Duration> {
         let started = Duration::from_nanos(self.started?.get() - 1);
-        shared.now().saturating_sub(started).checked_sub(shared.signal.slow_call())
+        self.shared.now().saturating_sub(started).checked_sub(self.shared.signal.slow_call())
     }
 
-    #[inline]
-    fn is_slow(self, shared: &Shared) -> bool {
-        self.started.is_some() && self.overrun(shared) > Some(Duration::ZERO)
+    fn is_slow(&self) -> bool {
+        self.overrun() > Some(Duration::ZERO)
     }
 
-    #[cold]
-    fn finish(self, shared: &Arc<Shared>, outcome: Outcome) {
+    fn finish(mut self, outcome: Outcome) {
         let outcome = match outcome {
-            Outcome::Success | Outcome::Ignore if self.is_slow(shared) => Outcome::Failure,
+            Outcome::Success | Outcome::Ignore if self.is_slow() => Outcome::Failure,
             outcome => outcome,
         };
+        // Leaves nothing for `drop` to cancel.
+        let ticket = mem::replace(&mut self.ticket, Ticket::UNHEEDED);
+        self.started = None;
         let matters = match outcome {
-            Outcome::Success if self.ticket.is(Role::Ordinary) => {
-                shared.signal.word().heeds_success()
+            Outcome::Success if ticket.is(Role::Ordinary) => {
+                self.shared.signal.word().heeds_success()
             }
-            Outcome::Ignore => self.ticket.holds_slot(),
-            _ => !self.ticket.is(Role::Unheeded),
+            Outcome::Ignore => ticket.holds_slot(),
+            _ => !ticket.is(Role::Unheeded),
         };
         if matters {
-            shared.record(self.ticket, outcome);
+            self.shared.record(ticket, outcome);
         }
     }
+}
 
-    #[cold]
-    fn cancel(self, shared: &Arc<Shared>) {
-        if self.overrun(shared).is_some() {
-            shared.record(self.ticket, Outcome::Failure);
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        if self.overrun().is_some() {
+            self.shared.record(self.ticket, Outcome::Failure);
         } else if self.ticket.holds_slot() {
-            shared.update(|state, now| state.machine.cancel(self.ticket, now));
+            self.shared.update(|state, now| state.machine.cancel(self.ticket, now));
         }
+    }
+}
+
+#[cold]
+fn record(listing: Listing, ticket: Ticket, outcome: Outcome) {
+    if let Some(shared) = listing.gate() {
+        shared.record(ticket, outcome);
     }
 }
 

@@ -8,10 +8,11 @@ use std::{
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    counter::THREAD_GROUPS,
+    directory::Listing,
     observe::{Counters, Listener},
-    shard::Padded,
     signal::Signal,
-    sync::{Mutex, MutexGuard},
+    sync::{Mutex, MutexGuard, Padded},
 };
 use crate::{
     Outcome, Rejected,
@@ -19,6 +20,7 @@ use crate::{
 };
 
 /// What all clones of a gate and all of its calls share.
+#[repr(C)] // Keeps `signal` beside the `Arc`'s count, so that one prefetch brings both.
 pub(crate) struct Shared {
     pub(super) signal: Padded<Signal>,
     pub(super) origin: Instant,
@@ -49,10 +51,7 @@ impl Shared {
         machine: Machine,
         rng: fastrand::Rng,
         parent: Option<Arc<Self>>,
-        thread_groups: usize,
-    ) -> Self {
-        let signal = Signal::default();
-        signal.publish(&machine, Time::ZERO);
+    ) -> Arc<Self> {
         let state = State {
             machine,
             rng,
@@ -61,17 +60,21 @@ impl Shared {
             children: Vec::new(),
             delivering: false,
         };
-        Self {
-            signal: Padded(signal),
+        // Keys are many and spread the threads among them, so their gates are kept small.
+        let is_root = parent.is_none();
+        let shared = Arc::new_cyclic(|shared| Self {
+            signal: Padded(Signal::new(if is_root { Listing::new(shared) } else { None })),
             origin: parent.as_ref().map_or_else(Instant::now, |parent| parent.origin),
             name,
             changed: Arc::default(),
-            counters: Counters::new(thread_groups),
+            counters: Counters::new(if is_root { *THREAD_GROUPS } else { 1 }),
             #[cfg(feature = "redis")]
             linked: super::linked::Linked::default(),
             parent,
             state: Padded(Mutex::new(state)),
-        }
+        });
+        shared.update(|_, _| ());
+        shared
     }
 
     #[inline]

@@ -5,15 +5,16 @@ use std::{
     time::Duration,
 };
 
-use super::sync::AtomicU64;
+use super::{directory::Listing, sync::AtomicU64};
 use crate::{
     Phase, Rejected,
     machine::{Barrier, Machine, Role, Ticket, Time},
 };
 
 /// A copy of the machine's state. Written only under the lock, `word` last.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Signal {
+    pub(super) listing: Option<Listing>,
     word: AtomicU64,
     /// Twice the nanosecond at which the barrier lifts, plus one if `guess` applies. Zero if
     /// there is no barrier.
@@ -61,6 +62,11 @@ impl Word {
 }
 
 impl Signal {
+    pub(super) fn new(listing: Option<Listing>) -> Self {
+        let (word, barrier, guess, slow_call) = Default::default();
+        Self { listing, word, barrier, guess, slow_call }
+    }
+
     #[inline]
     pub(super) fn word(&self) -> Word {
         Word(self.word.load(Acquire))
@@ -80,25 +86,40 @@ impl Signal {
     }
 
     pub(super) fn publish(&self, machine: &Machine, now: Time) {
+        if let Some(listing) = self.listing {
+            listing.set_heeds_success(machine.heeds_success());
+        }
         let barrier = machine.barrier(now).map_or(0, |Barrier { until, guess }| {
             if let Some(guess) = guess {
-                self.guess.store(nanos(guess), Relaxed);
+                set(&self.guess, nanos(guess));
             }
             nanos(until) * 2 + u64::from(guess.is_some())
         });
-        self.slow_call.store(nanos(machine.policy().slow_call), Relaxed);
-        self.barrier.store(barrier, Release);
-        self.publish_word(machine);
-    }
+        set(&self.slow_call, nanos(machine.policy().slow_call));
+        set(&self.barrier, barrier);
 
-    pub(super) fn publish_word(&self, machine: &Machine) {
         let flag = |flag, set| if set { flag } else { 0 };
         let word = (machine.epoch() << Ticket::SPARE_BITS)
             + flag(Word::GUARDED, machine.phase() != Phase::Healthy)
             + flag(Word::TIMED, machine.policy().slow_call != Duration::MAX)
             + flag(Word::HEEDS_SUCCESS, machine.heeds_success())
             + flag(Word::DRY_RUN, machine.policy().dry_run);
-        self.word.store(word, Release);
+        set(&self.word, word);
+    }
+}
+
+impl Drop for Signal {
+    fn drop(&mut self) {
+        if let Some(listing) = self.listing {
+            listing.vacate();
+        }
+    }
+}
+
+/// A needless write would take the cache line from every thread that reads it.
+fn set(atomic: &AtomicU64, value: u64) {
+    if atomic.load(Relaxed) != value {
+        atomic.store(value, Release);
     }
 }
 

@@ -94,20 +94,19 @@ impl<B: Body, E> Classify<Response<B>, E> for Grpc {
     type Response = Response<ResponseBody<B>>;
 
     #[inline]
-    fn classify(
-        &self,
-        result: Result<Response<B>, E>,
-        permit: Permit,
-    ) -> Result<Self::Response, E> {
-        let outcome = result.as_ref().map_or(Some(Outcome::Failure), |ok| self.head_outcome(ok));
-        let permit = match outcome {
+    fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
+        match result.as_ref().map_or(Some(Outcome::Failure), |ok| self.head_outcome(ok)) {
             Some(outcome) => {
                 permit.report(outcome);
                 None
             }
             None => permit.into_stream(),
-        };
-        Ok(result?.map(|body| ResponseBody::new(body, *self, permit)))
+        }
+    }
+
+    #[inline]
+    fn wrap(&self, response: Response<B>, permit: Option<Permit>) -> Self::Response {
+        response.map(|body| ResponseBody::new(body, *self, permit))
     }
 }
 

@@ -59,12 +59,17 @@ impl<B, E> Classify<Response<B>, E> for HttpClient {
     type Response = Response<B>;
 
     #[inline]
-    fn classify(&self, result: Result<Response<B>, E>, permit: Permit) -> Result<Response<B>, E> {
-        permit.report(match &result {
+    fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
+        permit.report(match result {
             Ok(response) => client_outcome(response.status(), response.headers()),
             Err(_) => Outcome::Failure,
         });
-        result
+        None
+    }
+
+    #[inline(always)]
+    fn wrap(&self, response: Response<B>, _: Option<Permit>) -> Response<B> {
+        response
     }
 }
 

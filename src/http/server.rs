@@ -44,9 +44,14 @@ impl<B, E> Classify<Response<B>, E> for HttpServer {
     type Response = Response<B>;
 
     #[inline]
-    fn classify(&self, result: Result<Response<B>, E>, permit: Permit) -> Result<Response<B>, E> {
+    fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
         permit.report(result.as_ref().map_or(Outcome::Failure, |ok| server_outcome(ok.status())));
-        result
+        None
+    }
+
+    #[inline(always)]
+    fn wrap(&self, response: Response<B>, _: Option<Permit>) -> Response<B> {
+        response
     }
 }
 

@@ -184,11 +184,25 @@ async fn public_types_are_send_sync_and_debug() {
     let layer = BackoffLayer::with_gate(Gate::named("db", strict()));
     let mut service = layer.layer(service_fn(|()| ready(Ok::<_, io::Error>(()))));
     let permit: Permit = layer.gate().try_enter().unwrap();
-    assert!(
-        [debug(&layer), debug(&service), debug(&permit)].iter().all(|text| text.contains("db"))
-    );
+    assert!([debug(&layer), debug(&service)].iter().all(|text| text.contains("db")));
     assert!(debug(&service.call(())).contains("ResponseFuture"));
     permit.fail();
     assert_eq!(debug(&layer.gate().try_enter().unwrap_err()), "Rejected { retry_after: 250ms }");
     assert_eq!(layer.gate().status().phase.to_string(), "backing_off");
+}
+
+#[test]
+fn a_result_reaches_its_own_gate_or_none() {
+    // More gates than are listed for the fastest path, each made in the place of a dropped one.
+    let gates = (0..1500).map(|_| {
+        let orphan = Gate::new(strict()).try_enter().unwrap();
+        let gate = Gate::new(tolerant());
+        orphan.fail();
+        gate
+    });
+    for gate in gates.collect::<Vec<_>>() {
+        gate.try_enter().unwrap().succeed();
+        gate.try_enter().unwrap().fail();
+        assert_eq!((gate.status().phase, gate.status().failures), (Phase::Healthy, 1));
+    }
 }
