@@ -238,7 +238,8 @@ async fn a_brown_out_is_seen_after_a_million_successes() {
 
 #[test]
 fn a_bad_value_is_named() {
-    let cases: [(fn() -> Policy, &str); 9] = [
+    type Make = fn() -> Policy;
+    let cases: [(Make, _); 9] = [
         (|| strict().max_keys(0), "`max_keys`"),
         (|| Policy::strict(secs(0), MAX), "`min` must be greater than zero"),
         (|| Policy::tolerant(secs(5), MAX), "`min` (5s) must not exceed `max` (4s)"),

@@ -1,6 +1,6 @@
 //! Tower's contract, and the two hooks.
 
-use std::{cell::Cell, future::ready, io, rc::Rc, task::Poll};
+use std::{cell::Cell, future::ready, io, task::Poll};
 
 use tokio::time::sleep;
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
@@ -152,9 +152,9 @@ async fn the_hooks_need_no_annotations_and_keep_the_error_type() {
 
 #[tokio::test(start_paused = true)]
 async fn the_inner_service_need_not_be_clone_send_or_static() {
-    struct Unique<'a>(Rc<&'a Cell<u32>>);
+    struct Unique<'a>(&'a Cell<u32>);
     let count = Cell::new(0);
-    let unique = Unique(Rc::new(&count));
+    let unique = Unique(&count);
     let mut service = layer().layer(service_fn(move |step: u32| {
         let unique = &unique;
         ready(Ok::<_, BoxError>(unique.0.replace(step)))
