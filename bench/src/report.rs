@@ -1,0 +1,28 @@
+//! Tables, and their places in the docs.
+
+use std::{fs, path::PathBuf};
+
+pub fn doc(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", "docs", name].iter().collect()
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Prints a table, and puts it between its two markers in `docs/performance.md`. Cells are
+/// separated by ` | `.
+pub fn table(name: &str, header: &str, rows: impl IntoIterator<Item = String>) {
+    let rule = "---|".repeat(header.split(" | ").count());
+    let rows: String = rows.into_iter().map(|row| format!("| {row} |\n")).collect();
+    let table = format!("| {header} |\n|{rule}\n{rows}");
+    println!("{table}");
+
+    let (start, end) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
+    let page = fs::read_to_string(doc("performance.md")).unwrap();
+    let (before, rest) = page.split_once(&start).expect("the start marker");
+    let (_, after) = rest.split_once(&end).expect("the end marker");
+    fs::write(doc("performance.md"), format!("{before}{start}{table}{end}{after}")).unwrap();
+}
