@@ -19,6 +19,25 @@
 //! # Ok(()) }
 //! ```
 //!
+//! | To | Use |
+//! |---|---|
+//! | guard axum, hyper or tonic | `BackoffLayer::http_server`, `http_client`, `grpc_server`, `grpc_client` |
+//! | wait instead of being rejected | [`BackoffLayer::delay`] |
+//! | choose what counts, or answer with a fallback | [`BackoffLayer::classify`], [`BackoffLayer::reject`] |
+//! | set the schedule | [`Policy`] |
+//! | back off without Tower, or watch and control a backoff | [`Gate`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http`, `grpc` (default) | the presets, in the modules of those names |
+//! | `tracing` (default) | a log line when a backoff starts, grows or ends |
+//! | `keyed` | `BackoffLayer::keyed`: a gate per host, route or tenant |
+//! | `metrics` | `tower_backoff_*` series for the `metrics` crate's recorder |
+//! | `serde` | `Deserialize` for [`Policy`], `Serialize` for [`Status`] |
+//! | `redis` | `Gate::link`: one backoff for a fleet of processes |
+//!
 //! # Phases
 //!
 //! ```text
@@ -78,3 +97,15 @@ pub use self::{
     service::Backoff,
     status::{Event, Phase, Status},
 };
+
+/// Compiles and runs the Rust code in the README and the manual.
+#[cfg(all(doctest, feature = "grpc", feature = "keyed", feature = "redis", feature = "serde"))]
+#[doc = concat!(
+    include_str!("../README.md"),
+    include_str!("../docs/rules.md"),
+    include_str!("../docs/stacking.md"),
+    include_str!("../docs/testing.md"),
+    include_str!("../docs/operating.md"),
+    include_str!("../docs/fleet.md"),
+)]
+mod manual {}
