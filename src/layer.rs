@@ -71,7 +71,30 @@ impl<C, R> BackoffLayer<C, R> {
     /// `Duration::MAX` waits for good.
     ///
     /// A wait that is known to outlast `max_wait` is rejected at once, and so is a caller beyond
-    /// [`Policy::max_waiters`]. Waiting needs a Tokio runtime with timers.
+    /// [`Policy::max_waiters`].
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tower::{ServiceBuilder, ServiceExt};
+    /// use tower_backoff::BackoffLayer;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let secs = Duration::from_secs;
+    /// let read = ServiceBuilder::new()
+    ///     .layer(BackoffLayer::new(secs(1), secs(10)).delay(secs(60)))
+    ///     .service_fn(async |path| std::fs::read(path));
+    ///
+    /// let start = tokio::time::Instant::now();
+    /// for _ in 0..3 {
+    ///     read.clone().oneshot("missing.toml").await.unwrap_err();
+    /// }
+    /// assert_eq!(start.elapsed(), secs(1 + 2));
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// The service panics if it has to wait outside a Tokio runtime with timers.
     pub fn delay(self, max_wait: Duration) -> Self {
         Self { max_wait, ..self }
     }

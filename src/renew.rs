@@ -4,8 +4,8 @@
 //! then stops the call, that capacity would be lost to the probe. Tower's only way to give it back
 //! is to drop the service, so a handle swaps it for a fresh clone.
 //!
-//! `Backoff` has no `Clone` bound, but handles can only compete once one has been cloned, and
-//! that is where they learn how.
+//! `Backoff` has no `Clone` bound, so a handle learns how when it is cloned, which is how handles
+//! come to compete.
 
 use std::sync::OnceLock;
 

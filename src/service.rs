@@ -21,8 +21,10 @@ use crate::{
 /// reject, it reports ready without touching the inner service, and the response future answers.
 /// To delay, it returns `Pending`.
 ///
-/// Clones share the gate, but not a readiness. If the gate stops a handle that has already polled
-/// its inner service, the handle swaps that for a clone, to free any capacity that it holds.
+/// Clones share the gate, but not a readiness. If the gate stops a clone, or the handle that it was
+/// cloned from, after it has polled the inner service, it swaps that for a clone to free any
+/// capacity that it holds. A handle that was never cloned can't, and keeps the capacity until its
+/// next call or its drop.
 ///
 /// ```
 /// use std::time::Duration;

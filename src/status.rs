@@ -37,6 +37,15 @@ impl fmt::Display for Phase {
 }
 
 /// A snapshot of a gate, from [`Gate::status`](crate::Gate::status).
+///
+/// ```
+/// use tower_backoff::{Gate, Phase, Policy};
+///
+/// let gate = Gate::new(Policy::default());
+/// gate.mark_fail();
+/// let status = gate.status();
+/// assert_eq!((status.phase, status.period.as_millis()), (Phase::BackingOff, 100));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -76,6 +85,8 @@ pub enum Event {
     },
     /// A probe was sent.
     Probing,
+    /// The probe was dropped or ignored, so another is to follow.
+    ProbeAbandoned,
     /// A probe succeeded and a slow start began.
     Recovering,
     /// Every call passes again.

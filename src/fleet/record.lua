@@ -24,7 +24,8 @@ local function load()
   end
   local newest = math.max(record.changed, record.failed, record.succeeded, record.hinted, record.taken)
   local expires = now + math.max(ttl, 0) * 1e3
-  if ttl == -1 or newest > now + 1e6 or record.hint_ends > expires then
+  local half_a_turn = (record.holder == 0) ~= (record.taken == 0)
+  if ttl == -1 or half_a_turn or newest > now + 1e6 or record.hint_ends > expires then
     return nil
   end
   return record

@@ -52,7 +52,13 @@ impl Gate {
     /// assert!(gate.can_run());
     /// ```
     pub fn pause(&self, duration: Duration) {
-        self.shared().update(|state, now| state.machine.pause(duration, now));
+        self.shared().update(|state, now| {
+            #[cfg(feature = "keyed")]
+            {
+                state.family.paused_itself = true;
+            }
+            state.machine.pause(duration, now);
+        });
     }
 
     /// Ends a pause.

@@ -13,14 +13,19 @@ pub(crate) trait Children: Any + Send + Sync {
     fn gates(&self) -> Vec<Gate>;
 }
 
-/// A parent's collections, at most one of each type.
-pub(super) type Collections = Vec<(TypeId, Weak<dyn Children>)>;
+#[derive(Default)]
+pub(super) struct Family {
+    /// At most one collection of each type.
+    children: Vec<(TypeId, Weak<dyn Children>)>,
+    /// Whether the latest pause is the gate's own rather than its parent's.
+    pub(super) paused_itself: bool,
+}
 
 impl Gate {
     /// This gate's collection of type `T`. A new one is made from a child that never backs off.
     pub(crate) fn children<T: Children>(&self, make: impl FnOnce(Gate) -> T) -> Arc<T> {
         let mut state = self.shared().lock();
-        let known = state.children.iter().find(|(id, _)| *id == TypeId::of::<T>());
+        let known = state.family.children.iter().find(|(id, _)| *id == TypeId::of::<T>());
         if let Some(children) = known.and_then(|(_, children)| children.upgrade())
             && let Ok(children) = (children as Arc<dyn Any + Send + Sync>).downcast()
         {
@@ -29,8 +34,8 @@ impl Gate {
         let deaf = self.fork(&mut state, "..");
         deaf.shared().lock().machine.never_back_off();
         let children = Arc::new(make(deaf));
-        state.children.retain(|(_, children)| children.strong_count() > 0);
-        state.children.push((TypeId::of::<T>(), Arc::<T>::downgrade(&children)));
+        state.family.children.retain(|(_, children)| children.strong_count() > 0);
+        state.family.children.push((TypeId::of::<T>(), Arc::<T>::downgrade(&children)));
         children
     }
 
@@ -60,6 +65,13 @@ impl Gate {
 }
 
 impl Shared {
+    /// The end of a parent's timed pause is the parent's to announce, once for all its children.
+    pub(super) fn pass_up(&self, event: Event) -> bool {
+        let inherited =
+            event == Event::Resumed { expired: true } && !self.lock().family.paused_itself;
+        self.parent.as_ref().filter(|_| inherited).map(|parent| parent.update(|_, _| ())).is_some()
+    }
+
     /// Repeats an operator's act on each child. They keep quiet: the parent has announced it.
     pub(super) fn pass_down(&self, event: Event) {
         let (collections, policy) = match event {
@@ -68,16 +80,19 @@ impl Shared {
             | Event::Reset
             | Event::PolicyReplaced => {
                 let state = self.lock();
-                (state.children.clone(), state.machine.policy().clone())
+                (state.family.children.clone(), state.machine.policy().clone())
             }
             _ => return,
         };
         let collections = collections.into_iter().filter_map(|(_, children)| children.upgrade());
         for child in collections.flat_map(|children| children.gates()) {
-            child.shared().update(|State { machine, .. }, now| {
+            child.shared().update(|State { machine, family, .. }, now| {
                 let earlier = machine.events.len();
                 match event {
-                    Event::Paused { duration } => machine.pause(duration, now),
+                    Event::Paused { duration } => {
+                        family.paused_itself = false;
+                        machine.pause(duration, now);
+                    }
                     Event::Resumed { expired } => machine.resume(expired),
                     Event::Reset => machine.reset(now),
                     _ => machine.set_policy(policy.clone(), now),

@@ -17,7 +17,7 @@ pub(super) fn event(shared: &Shared, event: Event) {
         Event::BackingOff { period, wait, failures, grew: false } => {
             debug!(target: TARGET, gate, ?period, ?wait, failures, dry_run, "still backing off");
         }
-        Event::Probing | Event::Recovering => {}
+        Event::Probing | Event::ProbeAbandoned | Event::Recovering => {}
         Event::Recovered { period } => info!(target: TARGET, gate, ?period, dry_run, "recovered"),
         Event::Paused { duration } => {
             let duration = (duration != std::time::Duration::MAX).then_some(duration);

@@ -113,6 +113,10 @@ impl Shared {
     pub(super) fn deliver_events(self: &Arc<Self>) {
         let gate = Gate(Arc::clone(self));
         while let Some(event) = self.next_event() {
+            #[cfg(feature = "keyed")]
+            if self.pass_up(event) {
+                continue;
+            }
             self.lineage().for_each(|shared| shared.counters.count(event));
             #[cfg(feature = "keyed")]
             self.pass_down(event);

@@ -19,6 +19,9 @@ use crate::{
     machine::{Machine, Ticket, Time, Wake},
 };
 
+/// Waking everyone for each slot of a slow start is quadratic, so it is only done for so many.
+const FEW_WAITERS: usize = 64;
+
 /// What all clones of a gate and all of its calls share.
 #[repr(C)] // Keeps `signal` beside the `Arc`'s count, so that one prefetch brings both.
 pub(crate) struct Shared {
@@ -40,7 +43,7 @@ pub(crate) struct State {
     pub(crate) rng: fastrand::Rng,
     pub(super) listeners: Vec<Listener>,
     #[cfg(feature = "keyed")]
-    pub(super) children: super::family::Collections,
+    pub(super) family: super::family::Family,
     /// Whether some thread is delivering events. One at a time keeps them in order.
     pub(super) delivering: bool,
 }
@@ -57,7 +60,7 @@ impl Shared {
             rng,
             listeners: Vec::new(),
             #[cfg(feature = "keyed")]
-            children: Vec::new(),
+            family: super::family::Family::default(),
             delivering: false,
         };
         // Keys are many and spread the threads among them, so their gates are kept small.
@@ -73,7 +76,8 @@ impl Shared {
             parent,
             state: Padded(Mutex::new(state)),
         });
-        shared.update(|_, _| ());
+        // Not `update`: that can deliver events, and the parent's lock may be held.
+        shared.signal.publish(&shared.lock().machine, Time::ZERO);
         shared
     }
 
@@ -107,8 +111,10 @@ impl Shared {
         drop(state);
         match wake {
             Wake::Nobody => {}
-            Wake::Some(count) => (0..count).for_each(|_| self.changed.notify_one()),
-            Wake::All => self.changed.notify_waiters(),
+            Wake::Some(count) if self.counters.waiters() > FEW_WAITERS => {
+                (0..count).for_each(|_| self.changed.notify_one());
+            }
+            Wake::Some(_) | Wake::All => self.changed.notify_waiters(),
         }
         #[cfg(feature = "redis")]
         if concerns_peers {

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{Gate, Shared, shared::State};
-use crate::{Rejected, machine::Time};
+use crate::{Phase, Rejected, machine::Time};
 
 /// Instants overflow and timers panic far out, so a longer wait is slept in pieces.
 const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -28,6 +28,8 @@ pin_project! {
         deadline: Time,
         // The epoch when this last went to sleep.
         epoch: Option<u64>,
+        // How long this last slept in a slow start.
+        nap: Duration,
         #[pin]
         changed: OwnedNotified,
         #[pin]
@@ -60,6 +62,7 @@ impl Waiter {
             max_wait,
             deadline: shared.now().saturating_add(max_wait),
             epoch: None,
+            nap: Duration::ZERO,
             changed: Arc::clone(&shared.changed).notified_owned(),
             timer: sleep_until(shared.origin),
             place: Place { over_limit: shared.add_waiter() > limit, shared: Arc::clone(shared) },
@@ -75,8 +78,9 @@ impl Waiter {
             while this.changed.as_mut().poll(cx).is_ready() {
                 this.changed.set(Arc::clone(&shared.changed).notified_owned());
             }
-            let (barrier, epoch, now) = shared.update(|State { machine, .. }, now| {
-                (machine.barrier(now).filter(|_| !machine.policy().dry_run), machine.epoch(), now)
+            let (barrier, epoch, phase, now) = shared.update(|State { machine, .. }, now| {
+                let barrier = machine.barrier(now).filter(|_| !machine.policy().dry_run);
+                (barrier, machine.epoch(), machine.phase(), now)
             });
             let Some(barrier) = barrier else { return Poll::Ready(Ok(())) };
 
@@ -88,7 +92,15 @@ impl Waiter {
             if futile || now >= *this.deadline || this.place.over_limit {
                 return Poll::Ready(Err(barrier.rejection(now)));
             }
-            let alarm = barrier.until.min(*this.deadline).min(now + LONGEST_SLEEP);
+            // A slow start wakes only a few for each slot, and those may be abandoned handles. So
+            // each waiter also looks by itself, ever more rarely.
+            *this.nap = match barrier.guess {
+                Some(soon) if phase == Phase::Recovering => soon.max(this.nap.saturating_mul(2)),
+                _ => Duration::ZERO,
+            };
+            let longest =
+                if this.nap.is_zero() { LONGEST_SLEEP } else { LONGEST_SLEEP.min(*this.nap) };
+            let alarm = barrier.until.min(*this.deadline).min(now + longest);
             this.timer.as_mut().reset(shared.origin + alarm);
             ready!(this.timer.as_mut().poll(cx));
         }

@@ -19,8 +19,9 @@ use crate::{Gate, Permit, Status, gate::Children};
 ///
 /// Each key's gate takes its policy from a parent gate, which stands for them all:
 ///
-/// - Pausing, resuming or resetting the parent, or replacing its policy, reaches every key.
+/// - A pause of the parent and its end, a reset, and a new policy reach every key.
 /// - The parent's listeners hear every key's events, from a gate named like `parent["key"]`.
+///   Each key's come in order; those of different keys may come at the same time.
 /// - The parent's counters, metrics and limit on waiters are totals over all keys.
 ///
 /// The table holds up to [`Policy::max_keys`](crate::Policy::max_keys). It makes room by

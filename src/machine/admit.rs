@@ -47,13 +47,13 @@ impl Machine {
                 self.stage = Stage::Probing { until: now.saturating_add(self.policy.min) };
                 Role::Probe
             }
-            Stage::Ramping { limit, mut in_flight, .. } => {
+            Stage::Ramping { limit, mut in_flight, stalls_at } => {
                 if in_flight >= limit {
                     // Hung calls fill the ramp: write them off.
                     self.epoch += 1;
                     in_flight = 0;
                 }
-                let stalls_at = now.saturating_add(self.policy.patience(self.period));
+                let stalls_at = stalls_at.max(now.saturating_add(self.policy.min));
                 self.stage = Stage::Ramping { limit, in_flight: in_flight + 1, stalls_at };
                 Role::Ramp
             }
@@ -71,8 +71,10 @@ impl Machine {
             }
             None => self.reserve(now)?,
         };
-        if ticket.is(Role::Probe) {
-            let until = now.saturating_add(self.policy.patience(self.period));
+        let until = now.saturating_add(self.policy.patience(self.period));
+        if let Stage::Ramping { stalls_at, .. } = &mut self.stage {
+            *stalls_at = until;
+        } else if ticket.is(Role::Probe) {
             self.stage = Stage::Probing { until };
             self.calm_since = now;
             self.peers.spend_turn();
@@ -84,10 +86,18 @@ impl Machine {
 
     /// A call was dropped. It may have reached the dependency, so no probe follows at once.
     pub(crate) fn cancel(&mut self, ticket: Ticket, now: Time) {
-        self.vacate(ticket, now.saturating_add(self.policy.min));
+        self.abandon(ticket, now.saturating_add(self.policy.min));
     }
 
-    /// Frees the slot of a call that proved nothing.
+    /// Ends a call that proved nothing.
+    pub(super) fn abandon(&mut self, ticket: Ticket, next_probe: Time) {
+        if ticket.is(Role::Probe) && self.owns_slot(ticket) {
+            self.announce(Event::ProbeAbandoned);
+        }
+        self.vacate(ticket, next_probe);
+    }
+
+    /// Frees the slot of a call or a reservation.
     pub(crate) fn vacate(&mut self, ticket: Ticket, next_probe: Time) {
         if ticket.is(Role::Probe) && self.owns_slot(ticket) {
             self.wait_until(next_probe);
@@ -102,11 +112,8 @@ impl Machine {
             && let Stage::Ramping { in_flight, .. } = &mut self.stage
         {
             *in_flight = in_flight.saturating_sub(1);
-            // Waking everyone for each slot would be quadratic. But a wake-up can be lost on an
-            // abandoned handle, so the last call out makes up for that. Two, as a success frees
-            // one slot and adds one.
-            let wake = if *in_flight == 0 { Wake::All } else { Wake::Some(2) };
-            self.wake = self.wake.max(wake);
+            // Two, as a success frees one slot and adds one.
+            self.wake = self.wake.max(Wake::Some(2));
         }
     }
 

@@ -166,6 +166,10 @@ impl Machine {
         self.probe_due().is_some()
     }
 
+    fn probe_in_flight(&self, now: Time) -> bool {
+        matches!(self.stage, Stage::Probing { until } if now < until)
+    }
+
     fn probe_due(&self) -> Option<Time> {
         match self.stage {
             Stage::BackingOff { until } | Stage::Probing { until } => Some(until),

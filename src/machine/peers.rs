@@ -5,7 +5,7 @@
 
 use std::{mem, time::Duration};
 
-use super::{Machine, Stage, Time, Wake};
+use super::{Machine, Time, Wake};
 
 /// A hint is news only if it ends this much later than the one that is known.
 pub(crate) const HINT_SLACK: Duration = Duration::from_millis(50);
@@ -88,8 +88,9 @@ impl Machine {
 
     /// Whether a link should look at the gate again.
     pub(crate) fn concerns_peers(&self) -> bool {
-        self.peers.grace.is_some()
-            && (self.wake == Wake::All || !self.events.is_empty() || self.peers.hint_is_new)
+        let news = !self.events.is_empty() || self.peers.hint_is_new;
+        // Also while alone: a link must hear that the one it replaces has left.
+        self.wake == Wake::All || news && self.peers.grace.is_some()
     }
 
     pub(crate) fn take_news(&mut self) -> Option<News> {
@@ -136,14 +137,14 @@ impl Machine {
     /// A peer's failed probe stands in for this gate's own. But the period grows no faster than
     /// it would alone, so a peer that has been failing for hours can't lengthen a blip.
     pub(crate) fn peer_failed(&mut self, period: Duration, wait: Duration, now: Time, draw: f64) {
-        let probing = matches!(self.stage, Stage::Probing { until } if now < until);
+        // A peer with shorter periods than this gate can have would always be due first.
+        let can_follow = period >= self.policy.min;
         if !self.in_outage() {
             self.peers_reached(period);
-        } else if !probing && self.peers.turn != Turn::Kept {
+        } else if can_follow && !self.probe_in_flight(now) && self.peers.turn != Turn::Kept {
             let own = self.grown_period();
-            let (period, wait) = if own < period || period < self.policy.min {
-                let period = own.min(period).max(self.policy.min);
-                (period, self.policy.jittered(period, draw))
+            let (period, wait) = if own < period {
+                (own, self.policy.jittered(own, draw))
             } else {
                 (period, wait.clamp(self.policy.min, self.policy.max))
             };

@@ -18,7 +18,7 @@ impl Machine {
                 self.peers.note_own_hint(now.saturating_add(hint.unwrap_or_default()));
                 self.record_failure(ticket, hint, now, draw);
             }
-            Outcome::Ignore => self.vacate(ticket, now),
+            Outcome::Ignore => self.abandon(ticket, now),
         }
     }
 
@@ -115,7 +115,9 @@ impl Machine {
         let period =
             if probed { self.grown_period() } else { self.policy.next_period(self.period) };
         let wait = self.policy.jittered(period, draw);
-        if probed {
+        // A health check can report far more often than probes are due, and would keep peers from
+        // ever probing.
+        if self.probe_in_flight(now) || self.probe_due().is_some_and(|due| due <= now) {
             self.peers.news = Some(News::Failed { period, wait });
         }
         self.start_period(period, wait, hint, now);

@@ -15,6 +15,7 @@ async fn transitions_arrive_in_order() {
     let gate = Gate::named("db", strict().slow_start(3));
     let events = record_events(&gate);
     gate.mark_fail();
+    drop(gate.enter().await);
     gate.enter().await.fail();
     gate.enter().await.succeed();
     gate.enter().await.succeed();
@@ -31,6 +32,8 @@ async fn transitions_arrive_in_order() {
         [
             "BackingOff { period: 250ms, wait: 250ms, failures: 1, grew: true }",
             "Probing",
+            "ProbeAbandoned",
+            "Probing",
             "BackingOff { period: 500ms, wait: 500ms, failures: 2, grew: true }",
             "Probing",
             "Recovering",
@@ -43,7 +46,7 @@ async fn transitions_arrive_in_order() {
             "Reset",
         ]
     );
-    assert_eq!((gate.name(), gate.status().backoffs, gate.status().probes), ("db", 2, 2));
+    assert_eq!((gate.name(), gate.status().backoffs, gate.status().probes), ("db", 2, 3));
 }
 
 #[test]

@@ -238,3 +238,20 @@ async fn with_room_for_all_keys_each_behaves_as_a_gate_of_its_own() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_parents_timed_pause_ends_with_one_event_also_for_new_keys() {
+    let gates = Gates::new(strict());
+    gates.get(&0).pause(FOREVER);
+    gates.parent().pause(secs(1));
+    sleep(secs(2)).await;
+    let events = record_events(gates.parent());
+    assert!(Gates::new(gates.parent()).get(&'a').can_run());
+    assert!((0..5).all(|key| gates.get(&key).can_run()));
+    assert_eq!(format!("{:?}", events.lock().unwrap()), "[Resumed { expired: true }]");
+
+    gates.get(&0).pause(secs(1));
+    sleep(secs(1)).await;
+    assert!(gates.get(&0).can_run());
+    assert_eq!(events.lock().unwrap().len(), 3, "a key's own pause is its own to announce");
+}

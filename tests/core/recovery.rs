@@ -85,16 +85,29 @@ async fn hung_calls_cannot_stall_the_ramp() {
 
 #[tokio::test(start_paused = true)]
 async fn abandoned_handles_cannot_swallow_the_ramps_wake_ups() {
-    let gate = ramping(strict().slow_start(1000)).await;
-    let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
-    let calls = fill(&gate);
-    let mut left = vec![service.clone(); 20];
-    assert!(left.iter_mut().all(|service| poll_once(service).is_pending()));
-    let waiter = tokio::spawn(service.oneshot(Succeed));
-    settle().await;
-    calls.into_iter().for_each(Permit::succeed);
-    settle().await;
-    assert!(waiter.is_finished());
+    // Among many, a waiter finds the slot by itself: after `min`, then twice that, and so on.
+    for (abandoned, freed_after, served_after) in
+        [(63, ms(10), ms(10)), (64, ms(10), MIN), (64, MIN + ms(10), 3 * MIN)]
+    {
+        let gate = ramping(strict().slow_start(1000)).await;
+        let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+        let (mut calls, start) = (fill(&gate), Instant::now());
+        let mut left = vec![service.clone(); abandoned];
+        assert!(left.iter_mut().all(|service| poll_once(service).is_pending()));
+        let waiter = tokio::spawn(service.oneshot(Succeed));
+        sleep(freed_after).await;
+        calls.pop().unwrap().succeed();
+        waiter.await.unwrap().unwrap();
+        assert_eq!(start.elapsed(), served_after);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unused_reservations_in_a_ramp_lapse_after_min() {
+    let gate = ramping(strict().slow_start(16)).await;
+    let mut idle = vec![BackoffLayer::with_gate(&gate).layer(Dependency::default()); 2];
+    assert!(idle.iter_mut().all(|service| poll_once(service).is_ready()));
+    assert_eq!(gate.status().time_left, MIN);
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,7 +115,7 @@ async fn a_freed_or_added_slot_wakes_a_waiter_while_other_calls_hang() {
     let gate = ramping(strict().slow_start(1000)).await;
     let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
     let mut calls = fill(&gate);
-    let _waiters = [(); 9].map(|()| tokio::spawn(service.clone().oneshot(Hang)));
+    let _waiters = [(); 99].map(|()| tokio::spawn(service.clone().oneshot(Hang)));
     settle().await;
     calls.pop().unwrap().succeed();
     settle().await;

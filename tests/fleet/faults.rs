@@ -114,7 +114,8 @@ async fn redis_is_flushed_in_an_outage() {
 
 #[tokio::test]
 async fn the_record_holds_garbage() {
-    let garbage: [&[&str]; 6] = [
+    let garbage: [&[&str]; 7] = [
+        &["HSET", KEY, "holder", "7", "taken", "0"],
         &["SET", KEY, "text"],
         &["HSET", KEY, "period", "soon"],
         &["HDEL", KEY, "holder"],

@@ -15,6 +15,13 @@ fn scripts_run(server: &RedisServer) -> u64 {
     calls.split_once(',').unwrap().0.parse().unwrap()
 }
 
+/// A replica whose next failed probe takes it to a period of ten minutes.
+async fn veteran(server: &RedisServer) -> Replica {
+    let veteran = Replica::join(server, Policy::strict(ms(50), secs(600)).factor(1e6)).await;
+    veteran.mark_fail();
+    veteran
+}
+
 #[tokio::test]
 async fn a_healthy_fleet_is_silent() {
     let server = RedisServer::start(&[]);
@@ -75,9 +82,10 @@ async fn a_success_anywhere_lets_each_probe_and_recover_on_its_own() {
 #[tokio::test]
 async fn a_replica_that_always_fails_stops_nobody_and_lengthens_no_blip() {
     let server = RedisServer::start(&[]);
-    let [broken, mut healthy] = fleet(&server, Policy::strict(ms(50), secs(600))).await;
-    (0..20).for_each(|_| broken.mark_fail());
-    eventually("the record is written", || command(&server, &["EXISTS", KEY])).await;
+    let mut healthy = Replica::join(&server, Policy::strict(ms(50), secs(600))).await;
+    let broken = [veteran(&server).await, veteran(&server).await];
+    let [before, during] = [broken[0].enter().await, broken[1].enter().await];
+    before.fail();
     healthy.calls(Success);
     sleep(ms(200)).await;
     assert_eq!(healthy.status().backoffs, 0);
@@ -85,7 +93,7 @@ async fn a_replica_that_always_fails_stops_nobody_and_lengthens_no_blip() {
     healthy.calls(Failure);
     eventually("a probe fails", || healthy.status().failures >= 2).await;
     // Also when its failures arrive in the middle of the blip.
-    broken.mark_fail();
+    during.fail();
     eventually("more probes fail", || healthy.status().failures >= 3).await;
     assert!(healthy.status().period < secs(10));
     healthy.calls(Success);
@@ -172,9 +180,9 @@ async fn a_hint_holds_for_all_within_each_ones_limit_also_for_latecomers() {
 async fn a_latecomer_takes_up_the_fleets_period_after_one_probe() {
     let server = RedisServer::start(&[]);
     let policy = Policy::strict(ms(50), secs(600));
-    let veteran = Replica::join(&server, policy.clone()).await;
-    (0..20).for_each(|_| veteran.mark_fail());
-    eventually("the record is written", || command(&server, &["EXISTS", KEY])).await;
+    let veteran = veteran(&server).await;
+    veteran.enter().await.fail();
+    eventually("it is recorded", || command::<u64>(&server, &["HGET", KEY, "failed"]) > 0).await;
     let mut late = Replica::join(&server, policy).await;
     assert!(late.can_run());
     late.calls(Failure);
@@ -217,4 +225,31 @@ async fn dropping_the_link_ends_its_task_and_frees_the_gate() {
 async fn an_unnamed_gate_cannot_be_linked() {
     let server = RedisServer::start(&[]);
     _ = Gate::default().link(redis::Client::open(server.url()).unwrap());
+}
+
+#[tokio::test]
+async fn a_failing_health_check_or_a_faster_policy_keeps_no_peer_from_probing() {
+    let server = RedisServer::start(&[]);
+    let [checked, steady] = fleet(&server, Policy::strict(ms(200), ms(400))).await;
+    let mut fast = Replica::join(&server, Policy::strict(ms(10), ms(20))).await;
+    fast.calls(Failure);
+    tokio::spawn(async move {
+        loop {
+            checked.mark_fail();
+            sleep(ms(20)).await;
+        }
+    });
+    steady.mark_fail();
+    timeout(secs(20), steady.enter()).await.expect("it never got to probe").succeed();
+}
+
+#[tokio::test]
+async fn a_link_can_be_replaced() {
+    let server = RedisServer::start(&[]);
+    let [mut first, second] = fleet(&server, lasting()).await;
+    let new = first.link(redis::Client::open(server.url()).unwrap());
+    eventually("it has joined", || new.is_connected()).await;
+    first.link = new;
+    sleep(ms(50)).await;
+    assert_linked(&first, &second).await;
 }

@@ -32,7 +32,7 @@ pub fn draw(lines: &[Line<'_>]) -> Result<(), BoxError> {
     let (left, right) = root.split_horizontally(500);
 
     let mut outage = ChartBuilder::on(&left)
-        .caption("Calls that reach a dead dependency, in total", (FONT, 20))
+        .caption("Calls that reach a dead dependency (log scale)", (FONT, 20))
         .margin(12)
         .x_label_area_size(42)
         .y_label_area_size(50)
@@ -74,8 +74,8 @@ pub fn draw(lines: &[Line<'_>]) -> Result<(), BoxError> {
         outage.draw_series(LineSeries::new(points, colour.stroke_width(width)))?;
 
         let top = rows - f64::from(row);
-        let label =
-            format!("{}: {:.0} ms ({} calls on the left)", line.name, line.blip * 1e3, times.len());
+        let (name, calls, millis) = (line.name, times.len(), line.blip * 1e3);
+        let label = format!("{name} ({calls} calls): back in {millis:.0} ms");
         blip.draw_series([Text::new(label, (0.0, top - 0.1), (FONT, 15))])?;
         blip.draw_series([Rectangle::new(
             [(0.0, top - 0.45), (line.blip.max(0.015), top - 0.8)],
