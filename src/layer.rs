@@ -19,7 +19,7 @@ pub struct Plain;
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower::{ServiceBuilder, ServiceExt};
+/// use tower::ServiceBuilder;
 /// use tower_backoff::{BackoffLayer, Rejected};
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
@@ -75,7 +75,7 @@ impl<C, R> BackoffLayer<C, R> {
     ///
     /// ```
     /// use std::time::Duration;
-    /// use tower::{ServiceBuilder, ServiceExt};
+    /// use tower::ServiceBuilder;
     /// use tower_backoff::BackoffLayer;
     ///
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
@@ -124,7 +124,7 @@ impl<C, R> BackoffLayer<C, R> {
     /// fallback response or an error. The service keeps its error type, and nothing is allocated.
     ///
     /// ```
-    /// use tower::{ServiceBuilder, ServiceExt};
+    /// use tower::ServiceBuilder;
     /// use tower_backoff::{BackoffLayer, Policy};
     ///
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower::ServiceBuilder;
 //! use tower_backoff::{BackoffLayer, Policy};
 //!
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower::BoxError> {
@@ -76,6 +76,7 @@ mod future;
 mod gate;
 mod layer;
 mod machine;
+mod oneshot;
 mod outcome;
 mod policy;
 mod reject;

@@ -11,6 +11,7 @@ use tower_service::Service;
 use crate::{
     Classify, Gate, Plain, Reject, ResponseFuture,
     admission::{Admission, Readiness},
+    oneshot::Oneshot,
     reject::Answer,
     renew::Renew,
 };
@@ -75,6 +76,23 @@ impl<S, C, R> Backoff<S, C, R> {
     /// The inner service, without the gate.
     pub fn into_inner(self) -> S {
         self.inner
+    }
+
+    /// Waits until this is ready, and calls it.
+    ///
+    /// This stands in for Tower's `ServiceExt::oneshot`, which rustc fails to prove `Send` when a
+    /// hook or a boxed inner service mentions `BoxError`.
+    pub fn oneshot<Request, Fut>(self, request: Request) -> impl Future<Output = Fut::Output>
+    where
+        Self: Service<Request, Future = Fut>,
+        Fut: Future<
+            Output = Result<
+                <Self as Service<Request>>::Response,
+                <Self as Service<Request>>::Error,
+            >,
+        >,
+    {
+        Oneshot::new(self, request)
     }
 
     /// Looks at the gate, then waits for the inner service, and only then reserves a place. A

@@ -7,7 +7,7 @@ use tokio::{
     net::TcpStream,
     time::interval,
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder};
 use tower_backoff::{BackoffLayer, Gate, Policy};
 
 pub async fn run(id: u8, dependency: SocketAddr, redis: Option<&String>) -> Result<(), BoxError> {

@@ -108,6 +108,8 @@ impl Task {
         loop {
             let Err(_error) = self.take_part().await;
             self.replica.leave();
+            // A runtime that shuts down breaks the connection too. Let it end this task first.
+            tokio::task::yield_now().await;
             self.connected.store(false, Relaxed);
             let was_steady = self.joined_at.take().is_some_and(|joined| joined.elapsed() >= STEADY);
             if was_steady || self.trouble == Trouble::None {

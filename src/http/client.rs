@@ -14,7 +14,7 @@ impl BackoffLayer<HttpClient> {
     /// Guards an HTTP client: backs off on errors, 5xx, 408 and 429, and obeys `Retry-After`.
     ///
     /// Responses are passed on as they are. A rejected call fails with [`Rejected`] in a
-    /// [`BoxError`].
+    /// [`BoxError`]. reqwest has response types of its own: see [`client_outcome`] for it.
     ///
     /// ```
     /// use hyper_util::{

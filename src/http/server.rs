@@ -79,7 +79,6 @@ impl<B: Default> From<Rejected> for Response<B> {
 /// use axum::{extract::{Request, State}, response::Response};
 /// use hyper::body::Incoming;
 /// use hyper_util::client::legacy::{Client, connect::HttpConnector};
-/// use tower::ServiceExt;
 /// use tower_backoff::{Backoff, http::{HttpClient, error_response}};
 ///
 /// type Prices = Backoff<Client<HttpConnector, String>, HttpClient>;

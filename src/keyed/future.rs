@@ -3,11 +3,13 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
+
+use crate::oneshot::Oneshot;
 
 pin_project! {
     /// The future of a [`Keyed`](super::Keyed) service: in delay mode it waits for `S` to be ready,
@@ -18,21 +20,28 @@ pin_project! {
     /// Dropping it cancels the call as dropping a [`Permit`](crate::Permit) does.
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<F, S, Request> {
-        // Exactly one of the two is set. Boxed, to keep the future of a healthy call small.
-        waiting: Option<Box<(S, Request)>>,
         #[pin]
-        called: Option<F>,
+        kind: Kind<F, S, Request>,
+    }
+}
+
+pin_project! {
+    #[project = KindProjection]
+    enum Kind<F, S, Request> {
+        Called { #[pin] future: F },
+        // Boxed, to keep the future of a healthy call small.
+        Waiting { future: Pin<Box<Oneshot<F, S, Request>>> },
     }
 }
 
 impl<F, S, Request> ResponseFuture<F, S, Request> {
     #[inline]
     pub(super) fn called(future: F) -> Self {
-        Self { waiting: None, called: Some(future) }
+        Self { kind: Kind::Called { future } }
     }
 
     pub(super) fn waiting(service: S, request: Request) -> Self {
-        Self { waiting: Some(Box::new((service, request))), called: None }
+        Self { kind: Kind::Waiting { future: Box::pin(Oneshot::new(service, request)) } }
     }
 }
 
@@ -45,15 +54,10 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let mut this = self.project();
-        if let Some(waiting) = this.waiting {
-            ready!(waiting.0.poll_ready(cx))?;
-            this.called.set(this.waiting.take().map(|waiting| {
-                let (mut service, request) = *waiting;
-                service.call(request)
-            }));
+        match self.project().kind.project() {
+            KindProjection::Called { future } => future.poll(cx),
+            KindProjection::Waiting { future } => future.as_mut().poll(cx),
         }
-        this.called.as_pin_mut().expect("ResponseFuture polled after a panic").poll(cx)
     }
 }
 

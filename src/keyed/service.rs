@@ -8,7 +8,7 @@ use std::{
 use tower_service::Service;
 
 use super::{Gates, Key, KeyedLayer, ResponseFuture};
-use crate::{Backoff, Classify, Gate, Plain, Reject, reject::Answer};
+use crate::{Backoff, Classify, Gate, Plain, Reject, oneshot::Oneshot, reject::Answer};
 
 /// A service behind one gate per key, made by [`KeyedLayer`].
 ///
@@ -24,6 +24,20 @@ impl<S, K, F, C, R> Keyed<S, K, F, C, R> {
     /// The gates that this service and its clones share.
     pub fn gates(&self) -> &Gates<K> {
         self.layer.gates()
+    }
+
+    /// Waits until this is ready, and calls it: see [`Backoff::oneshot`].
+    pub fn oneshot<Request, Fut>(self, request: Request) -> impl Future<Output = Fut::Output>
+    where
+        Self: Service<Request, Future = Fut>,
+        Fut: Future<
+            Output = Result<
+                <Self as Service<Request>>::Response,
+                <Self as Service<Request>>::Error,
+            >,
+        >,
+    {
+        Oneshot::new(self, request)
     }
 }
 

@@ -201,3 +201,31 @@ async fn a_granted_readiness_is_honoured() {
     service.call(Succeed).await.unwrap();
     assert_eq!(gate.status().phase, Phase::Healthy);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_listens_to_the_gate_until_it_is_ready() {
+    let gate = backing_off();
+    let mut service = delayed(&gate, FOREVER);
+    assert!(poll_once(&mut service).is_pending());
+    gate.mark_success();
+    assert!(poll_once(&mut service).is_ready());
+    assert_eq!(gate.status().waiters, 0, "a ready handle is no waiter");
+
+    // Also while it is queued at the inner service, so that it can step back.
+    service.call(Fail).await.unwrap_err();
+    service.get_ref().set(Readiness::Stuck);
+    assert!(poll_once(&mut service).is_pending());
+    gate.mark_success();
+    let mut ready = task::spawn(service.ready());
+    assert!(ready.poll().is_pending());
+    gate.pause(FOREVER);
+    assert!(ready.is_woken());
+}
+
+#[test]
+fn a_call_that_need_not_wait_needs_no_runtime() {
+    let gate = backing_off();
+    gate.set_policy(tower_backoff::Policy::strict(ms(1), ms(1)));
+    std::thread::sleep(ms(1));
+    assert!(poll_once(&mut delayed(&gate, FOREVER)).is_ready());
+}

@@ -206,3 +206,19 @@ fn a_result_reaches_its_own_gate_or_none() {
         assert_eq!((gate.status().phase, gate.status().failures), (Phase::Healthy, 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn oneshot_is_send_around_box_errors() {
+    let hooks = layer().classify(|_: &Result<(), BoxError>| Outcome::Failure).reject(|_, _| Ok(()));
+    let timed = ServiceBuilder::new().timeout(secs(1)).service(Dependency::default());
+    let (hooked, boxed) = (hooks.layer(timed.clone()), layer().layer(timed.clone().boxed()));
+    #[cfg(feature = "keyed")]
+    let keyed = hooks.keyed(|_| 0).layer(timed);
+    let calls = tokio::spawn(async move {
+        #[cfg(feature = "keyed")]
+        keyed.oneshot(Succeed).await?;
+        boxed.oneshot(Succeed).await?;
+        hooked.oneshot(Succeed).await
+    });
+    calls.await.unwrap().unwrap();
+}

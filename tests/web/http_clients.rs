@@ -4,7 +4,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use tower::{Layer, ServiceBuilder, ServiceExt, timeout::error::Elapsed};
+use tower::{Layer, ServiceBuilder, timeout::error::Elapsed};
 use tower_backoff::{BackoffLayer, Outcome, Phase, Policy, Rejected, http::client_outcome};
 
 use crate::{loopback::*, support::*};

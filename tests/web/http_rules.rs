@@ -7,7 +7,7 @@ use std::{
 
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use hyper::body::Body;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, service_fn};
 use tower_backoff::{
     BackoffLayer, Gate,
     Outcome::*,

@@ -3,7 +3,7 @@
 use axum::extract::{MatchedPath, Request};
 use tonic::transport::{Server, server::TcpIncoming};
 use tonic_health::pb::health_server::HealthServer;
-use tower::{Layer, ServiceExt};
+use tower::Layer;
 use tower_backoff::BackoffLayer;
 
 use crate::{
