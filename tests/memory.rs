@@ -103,3 +103,10 @@ async fn a_million_keys_that_fail_once_stay_under_20_mb() {
     assert!(counted.bytes_max < 20_000_000, "{counted:?}");
     assert!(counted.bytes_current < 10_000, "dropping the table frees it: {counted:?}");
 }
+
+#[test]
+fn dropped_gates_leave_nothing_behind() {
+    let cycle = || Gate::default().try_enter().unwrap().fail();
+    cycle();
+    assert_eq!(measure(|| (0..100).for_each(|_| cycle())).bytes_current, 0);
+}

@@ -1,10 +1,11 @@
-//! loom models of the real gate, one race each.
+//! loom models of the real gate: one race each, and what the fast paths must not touch.
 
 use std::time::Duration;
 
 use loom::{future::block_on, thread};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
-use crate::{Gate, Permit, Phase, Policy};
+use crate::{BackoffLayer, Gate, Outcome, Permit, Phase, Policy};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -87,5 +88,47 @@ fn a_reset_wins_over_the_failure_of_an_earlier_call() {
         race(&gate, |_| earlier.fail(), Gate::reset);
         assert!(gate.0.free_ticket().is_some());
         assert_eq!((gate.status().phase, gate.status().failures), (Phase::Healthy, 0));
+    });
+}
+
+/// Taking the lock a second time is a deadlock, which loom reports.
+#[test]
+fn healthy_calls_and_rejections_take_no_lock() {
+    model(|| {
+        let warm = Gate::new(Policy::default().passes(1));
+        warm.mark_success();
+        let timed = Gate::new(healthy().policy().slow_call(HOUR));
+        let backing_off = healthy();
+        backing_off.mark_fail();
+        let dry = Gate::new(healthy().policy().dry_run(true));
+        dry.mark_fail();
+
+        for (gate, passes) in [(warm, true), (timed, true), (backing_off, false)] {
+            let _locked = gate.0.lock();
+            assert_eq!(gate.can_run(), passes);
+            assert_eq!(gate.try_enter().map(Permit::succeed).is_ok(), passes);
+            assert_eq!(gate.try_enter().map(|call| call.report(Outcome::Ignore)).is_ok(), passes);
+            assert_eq!(gate.try_enter().map(drop).is_ok(), passes);
+            let service =
+                BackoffLayer::with_gate(&gate).layer(service_fn(async |()| Ok::<_, &str>(())));
+            assert_eq!(block_on(service.oneshot(())).is_ok(), passes);
+        }
+        let mut ready =
+            BackoffLayer::with_gate(healthy()).layer(service_fn(async |()| Ok::<_, &str>(())));
+        block_on(ready.ready()).unwrap();
+        let gate = ready.gate().clone();
+        gate.mark_fail();
+        let _locked = (gate.0.lock(), dry.0.lock());
+        block_on(ready.call(())).unwrap_err();
+        dry.try_enter().unwrap().fail();
+    });
+}
+
+#[test]
+fn a_healthy_call_holds_no_count_of_its_gate() {
+    model(|| {
+        let gate = healthy();
+        let _permit = gate.try_enter().unwrap();
+        assert_eq!(std::sync::Arc::strong_count(&gate.0), 1);
     });
 }

@@ -135,11 +135,10 @@ impl Tracked {
         let ticket = mem::replace(&mut self.ticket, Ticket::UNHEEDED);
         self.started = None;
         let matters = match outcome {
-            Outcome::Success if ticket.is(Role::Ordinary) => {
-                self.shared.signal.word().heeds_success()
-            }
+            _ if ticket.is(Role::Unheeded) => false,
+            Outcome::Success => self.shared.signal.word().heeds_success(),
             Outcome::Ignore => ticket.holds_slot(),
-            _ => !ticket.is(Role::Unheeded),
+            Outcome::Failure | Outcome::RetryAfter(_) => true,
         };
         if matters {
             self.shared.record(ticket, outcome);

@@ -173,3 +173,13 @@ async fn starting_a_dry_run_releases_the_waiters() {
     settle().await;
     assert!(waiter.is_finished());
 }
+
+#[test]
+fn a_success_ends_a_run_of_failures_even_with_no_pass_to_earn() {
+    let gate = Gate::new(tolerant());
+    gate.mark_success();
+    gate.mark_fail();
+    gate.set_policy(strict());
+    gate.try_enter().unwrap().succeed();
+    assert_eq!(gate.status().failures, 0);
+}

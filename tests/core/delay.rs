@@ -229,3 +229,24 @@ fn a_call_that_need_not_wait_needs_no_runtime() {
     std::thread::sleep(ms(1));
     assert!(poll_once(&mut delayed(&gate, FOREVER)).is_ready());
 }
+
+#[tokio::test(start_paused = true)]
+async fn nothing_wakes_a_waiter_in_a_long_pause() {
+    let gate = Gate::new(strict());
+    gate.pause(FOREVER);
+    let mut waiter = task::spawn(gate.enter());
+    assert!(waiter.poll().is_pending());
+    sleep(secs(300 * 86_400)).await;
+    assert!(!waiter.is_woken());
+}
+
+#[tokio::test(start_paused = true)]
+async fn sending_the_probe_wakes_nobody() {
+    let gate = due(strict()).await;
+    let mut prober = delayed(&gate, FOREVER);
+    prober.ready().await.unwrap();
+    let mut waiter = task::spawn(gate.enter());
+    assert!(waiter.poll().is_pending());
+    let _probe = prober.call(Hang);
+    assert!(!waiter.is_woken());
+}

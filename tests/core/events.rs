@@ -110,3 +110,14 @@ fn dropping_the_gate_drops_its_listeners() {
     drop(gate);
     assert_eq!(Arc::strong_count(&events), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_the_current_probe_is_announced_as_abandoned() {
+    let gate = due(strict().slow_start(10)).await;
+    let events = record_events(&gate);
+    let (replaced, current) = (gate.enter().await, gate.enter().await);
+    drop(replaced);
+    current.succeed();
+    drop(gate.enter().await);
+    assert_eq!(*events.lock().unwrap(), [Event::Probing, Event::Probing, Event::Recovering]);
+}

@@ -137,6 +137,11 @@ async fn a_table_full_of_backoffs_lets_new_keys_pass_and_says_so() {
     gates.get(&1).mark_success();
     gates.get(&9).mark_fail();
     assert_eq!(keys(&gates), [0, 2, 9]);
+
+    let (ungated, late) = (gates.get(&10), gates.get(&10).try_enter().unwrap());
+    gates.parent().reset();
+    late.report(Outcome::RetryAfter(secs(60)));
+    assert!(ungated.can_run(), "one key's hint must not hold for all that found no room");
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,4 +259,13 @@ async fn the_parents_timed_pause_ends_with_one_event_also_for_new_keys() {
     sleep(secs(1)).await;
     assert!(gates.get(&0).can_run());
     assert_eq!(events.lock().unwrap().len(), 3, "a key's own pause is its own to announce");
+}
+
+#[test]
+fn a_parent_has_one_live_table_for_each_type_of_key() {
+    let parent = Gate::new(strict());
+    Gates::new(&parent).get(&1_u32).mark_fail();
+    let (numbers, _letters) = (Gates::new(&parent), Gates::<char>::new(&parent));
+    numbers.get(&2_u32).mark_fail();
+    assert_eq!(keys(&Gates::new(&parent)), [2]);
 }

@@ -46,6 +46,8 @@ async fn callers_during_a_probe_are_told_to_come_back_soon() {
     assert_eq!((gate.status().phase, gate.status().time_left), (Phase::Probing, MAX));
     assert_eq!(gate.try_enter().unwrap_err().retry_after(), MIN);
     assert!(!gate.can_run());
+    sleep(MAX - ms(10)).await;
+    assert_eq!(gate.try_enter().unwrap_err().retry_after(), ms(10));
 }
 
 #[tokio::test(start_paused = true)]

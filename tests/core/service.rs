@@ -186,6 +186,7 @@ async fn public_types_are_send_sync_and_debug() {
     let permit: Permit = layer.gate().try_enter().unwrap();
     assert!([debug(&layer), debug(&service)].iter().all(|text| text.contains("db")));
     assert!(debug(&service.call(())).contains("ResponseFuture"));
+    assert!(debug(&permit).contains("probe: false"));
     permit.fail();
     assert_eq!(debug(&layer.gate().try_enter().unwrap_err()), "Rejected { retry_after: 250ms }");
     assert_eq!(layer.gate().status().phase.to_string(), "backing_off");

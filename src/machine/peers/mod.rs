@@ -3,6 +3,9 @@
 
 #![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a fleet has peers"))]
 
+#[cfg(test)]
+mod tests;
+
 use std::{mem, time::Duration};
 
 use super::{Machine, Time, Wake};
