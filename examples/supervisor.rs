@@ -11,6 +11,7 @@ use tower_backoff::{Gate, Policy};
 
 /// How long each of the demonstration's children lives, in milliseconds. The last ends well.
 const LIVES: [u64; 7] = [0, 0, 0, 0, 1200, 0, 0];
+/// Tells a child how many came before it.
 const LIFE: &str = "SUPERVISOR_DEMO_LIFE";
 
 #[tokio::main]

@@ -180,3 +180,14 @@ async fn a_password_works_and_a_wrong_one_is_logged_without_showing_it() {
     eventually("it is logged", || log.lines().concat().contains("going on alone")).await;
     assert!(!wrong.link.is_connected() && !log.lines().concat().contains("sesame"));
 }
+
+#[tokio::test]
+async fn a_user_with_only_the_documented_rights_can_link() {
+    let server = RedisServer::start(&[]);
+    let rights = "ACL SETUSER replica on >secret ~tower-backoff:* &tower-backoff:* +hello +select \
+        +subscribe +evalsha +script|load +time +pttl +hmget +hset +pexpire +del +publish";
+    command::<()>(&server, &rights.split(' ').collect::<Vec<_>>());
+    let url = server.url().replace("//", "//replica:secret@") + "/2";
+    let join = || Replica::new(&url, "db", lasting()).connected();
+    assert_linked(&join().await, &join().await).await;
+}
