@@ -189,6 +189,7 @@ async fn public_types_are_send_sync_and_debug() {
     assert!(debug(&permit).contains("probe: false"));
     permit.fail();
     assert_eq!(debug(&layer.gate().try_enter().unwrap_err()), "Rejected { retry_after: 250ms }");
+    assert_eq!(layer.gate().try_enter().unwrap_err().to_string(), "backing off; retry after 250ms");
     assert_eq!(layer.gate().status().phase.to_string(), "backing_off");
 }
 

@@ -253,3 +253,17 @@ async fn a_link_can_be_replaced() {
     sleep(ms(50)).await;
     assert_linked(&first, &second).await;
 }
+
+#[tokio::test]
+async fn a_replica_that_nobody_calls_asks_for_no_turn() {
+    let server = RedisServer::start(&[]);
+    let replica = Replica::join(&server, brisk()).await;
+    replica.mark_fail();
+    replica.enter().await.fail();
+    let field = |name| command::<Option<u64>>(&server, &["HGET", KEY, name]);
+    eventually("it is recorded", || field("failed") > Some(0)).await;
+    let before = field("changed");
+    sleep(ms(300)).await;
+    assert_eq!(field("changed"), before);
+    assert!(replica.can_run(), "its next caller may probe all the same");
+}

@@ -126,6 +126,7 @@ async fn only_a_client_takes_a_pushback() {
         (CLIENT, "14", "1234567890123456789012345", RetryAfter(secs(300))),
         (CLIENT, "14", "1234567890123456789012345x", Failure),
         (CLIENT, "14", "-1", Failure),
+        (CLIENT, "14", "", Failure),
         (CLIENT, "8", "soon", Success),
         (CLIENT, "5", "9000", Success),
         (SERVER, "14", "9000", Failure),
