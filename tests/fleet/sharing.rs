@@ -267,3 +267,48 @@ async fn a_replica_that_nobody_calls_asks_for_no_turn() {
     assert_eq!(field("changed"), before);
     assert!(replica.can_run(), "its next caller may probe all the same");
 }
+
+#[tokio::test]
+async fn a_lone_replica_takes_a_turn_for_each_waiter_and_counts_each_failure_once() {
+    let server = RedisServer::start(&[]);
+    let replica = Replica::join(&server, Policy::strict(ms(100), secs(600))).await;
+    replica.mark_fail();
+    let probe = async || {
+        let probe = replica.enter().await;
+        assert_ne!(command::<u64>(&server, &["HGET", KEY, "holder"]), 0);
+        probe.fail();
+    };
+    tokio::join!(probe(), probe(), probe());
+    sleep(ms(50)).await;
+    assert_eq!((replica.status().backoffs, replica.status().period), (4, ms(800)));
+}
+
+#[tokio::test]
+async fn a_turn_that_no_caller_uses_is_given_back() {
+    let server = RedisServer::start(&[]);
+    let replica = Replica::join(&server, brisk()).await;
+    replica.mark_fail();
+    assert!(!replica.can_run());
+    eventually("it is free again", || {
+        command::<Option<u64>>(&server, &["HGET", KEY, "holder"]) == Some(0)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn old_news_is_not_acted_on_again() {
+    let server = RedisServer::start(&[]);
+    let [finder, other] = fleet(&server, lasting()).await;
+    assert_linked(&finder, &other).await;
+    finder.try_enter().unwrap().report(RetryAfter(secs(200)));
+    other.until(Phase::BackingOff).await;
+    other.reset();
+    other.mark_fail();
+    let before = other.status().backoffs;
+
+    // Each of its turns and failures publishes the record, with that success and hint in it.
+    let mut noisy = Replica::join(&server, brisk().hint_limit(secs(0))).await;
+    noisy.calls(Failure);
+    eventually("it has probed", || noisy.status().probes >= 3).await;
+    assert!(other.status().time_left > secs(500) && other.status().backoffs == before);
+}
