@@ -4,7 +4,7 @@ use std::{future::ready, time::Duration};
 
 use cpu_time::ProcessTime;
 use tokio::time::{Instant, sleep};
-use tower::{Layer, ServiceExt, service_fn};
+use tower::{Layer, service_fn};
 use tower_backoff::{BackoffLayer, Policy};
 
 use crate::{
