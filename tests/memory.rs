@@ -52,22 +52,21 @@ fn a_rejection_through_the_hook_allocates_nothing() {
 #[cfg(feature = "grpc")]
 #[test]
 fn the_presets_allocate_nothing() {
-    use http_body_util::BodyExt;
+    use http_body_util::{BodyExt, Full};
     let ok = service_fn(|_: u32| ready(Ok::<_, Infallible>(http::Response::new(String::new()))));
     assert_eq!(allocations(BackoffLayer::http_server(strict()).layer(ok)), 0);
     assert_eq!(allocations(BackoffLayer::http_client(strict()).layer(ok)), 0);
 
     for layer in [BackoffLayer::grpc_server(strict()), BackoffLayer::grpc_client(strict())] {
         let trailers = [("grpc-status".parse().unwrap(), 0.into())].into_iter().collect();
-        let body = String::from("message").with_trailers(ready(Some(Ok(trailers))));
+        let body = Full::new(&b"message"[..]).with_trailers(ready(Some(Ok(trailers))));
         let service =
             layer.layer(service_fn(|body| ready(Ok::<_, Infallible>(http::Response::new(body)))));
         let counted = measure(|| {
             let mut body = now(service.oneshot(body)).unwrap().into_body();
             while now(body.frame()).is_some() {}
         });
-        // `String` makes one to turn itself into `Bytes`.
-        assert!(counted.count_total <= 1 && layer.gate().can_run());
+        assert!(counted.count_total == 0 && layer.gate().can_run());
     }
 }
 
