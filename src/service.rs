@@ -174,6 +174,7 @@ where
     type Error = <R::Answer as Answer<C::Response, S::Error>>::Error;
     type Future = ResponseFuture<S::Future, C, R::Answer>;
 
+    // Inlining is forced here, in `call` and in the future: it saves copies of the inner future.
     #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let polled = match self.admission.shortcut() {

@@ -179,8 +179,11 @@ impl Log {
         // Else a test thread without a subscriber can make `tracing` turn a line off for all.
         _ = tracing_subscriber::fmt().with_writer(io::sink).try_init();
         let file = tempfile::NamedTempFile::new().unwrap();
-        let subscriber =
-            tracing_subscriber::fmt().without_time().with_writer(file.reopen().unwrap()).finish();
+        let subscriber = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .without_time()
+            .with_writer(file.reopen().unwrap())
+            .finish();
         Self { file, _subscriber: tracing::subscriber::set_default(subscriber) }
     }
 
