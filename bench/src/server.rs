@@ -62,7 +62,12 @@ fn requests_per_second(address: SocketAddr) -> f64 {
     };
     let streams = [(); CONNECTIONS].map(|()| TcpStream::connect(address).unwrap());
     streams.iter().for_each(send);
-    let sweep = || streams.iter().inspect(|stream| receive(stream)).for_each(send);
+    let sweep = || {
+        for stream in &streams {
+            receive(stream);
+            send(stream);
+        }
+    };
     sweep();
     let (start, mut requests) = (Instant::now(), 0);
     while start.elapsed() < ROUND {
