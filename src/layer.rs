@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use tower::Layer;
 
-use crate::{Backoff, Gate, Outcome, Policy, Rejected};
+use crate::{Backoff, Gate, Outcome, Policy, Rejected, renew::Renew};
 
 /// The default for both hooks: an `Err` is a failure, and a rejected caller gets [`Rejected`]
 /// inside a [`BoxError`](tower::BoxError).
@@ -155,7 +155,7 @@ impl<S, C: Clone, R: Clone> Layer<S> for BackoffLayer<C, R> {
 
     fn layer(&self, inner: S) -> Self::Service {
         let Self { gate, max_wait, classify, reject } = self.clone();
-        Backoff::new(inner, gate, max_wait, classify, reject)
+        Backoff::new(inner, Renew::new(), gate, max_wait, classify, reject)
     }
 }
 

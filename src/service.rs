@@ -53,9 +53,16 @@ pub struct Backoff<S, C = Plain, R = C> {
 
 impl<S, C, R> Backoff<S, C, R> {
     #[inline]
-    pub(crate) fn new(inner: S, gate: Gate, max_wait: Duration, classify: C, reject: R) -> Self {
+    pub(crate) fn new(
+        inner: S,
+        renew: Renew<S>,
+        gate: Gate,
+        max_wait: Duration,
+        classify: C,
+        reject: R,
+    ) -> Self {
         let admission = Admission::new(gate, max_wait);
-        Self { inner, admission, renew: Renew::new(), classify, reject }
+        Self { inner, admission, renew, classify, reject }
     }
 
     /// The gate that this service and its clones share.

@@ -67,9 +67,14 @@ impl Gate {
 impl Shared {
     /// The end of a parent's timed pause is the parent's to announce, once for all its children.
     pub(super) fn pass_up(&self, event: Event) -> bool {
+        let Some(parent) = &self.parent else { return false };
         let inherited =
             event == Event::Resumed { expired: true } && !self.lock().family.paused_itself;
-        self.parent.as_ref().filter(|_| inherited).map(|parent| parent.update(|_, _| ())).is_some()
+        if inherited {
+            // Any update makes it notice the time.
+            parent.update(|_, _| ());
+        }
+        inherited
     }
 
     /// Repeats an operator's act on each child. They keep quiet: the parent has announced it.

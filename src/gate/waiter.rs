@@ -29,7 +29,7 @@ pin_project! {
         // The epoch when this last went to sleep.
         epoch: Option<u64>,
         // How long this last slept in a slow start.
-        nap: Duration,
+        nap: Option<Duration>,
         #[pin]
         changed: OwnedNotified,
         #[pin]
@@ -62,7 +62,7 @@ impl Waiter {
             max_wait,
             deadline: shared.now().saturating_add(max_wait),
             epoch: None,
-            nap: Duration::ZERO,
+            nap: None,
             changed: Arc::clone(&shared.changed).notified_owned(),
             timer: sleep_until(shared.origin),
             place: Place { over_limit: shared.add_waiter() > limit, shared: Arc::clone(shared) },
@@ -94,12 +94,10 @@ impl Waiter {
             }
             // A slow start wakes only a few for each slot, and those may be abandoned handles. So
             // each waiter also looks by itself, ever more rarely.
-            *this.nap = match barrier.guess {
-                Some(soon) if phase == Phase::Recovering => soon.max(this.nap.saturating_mul(2)),
-                _ => Duration::ZERO,
-            };
-            let longest =
-                if this.nap.is_zero() { LONGEST_SLEEP } else { LONGEST_SLEEP.min(*this.nap) };
+            let doubled = this.nap.unwrap_or_default().saturating_mul(2);
+            *this.nap =
+                barrier.guess.filter(|_| phase == Phase::Recovering).map(|soon| soon.max(doubled));
+            let longest = this.nap.unwrap_or(Duration::MAX).min(LONGEST_SLEEP);
             let alarm = barrier.until.min(*this.deadline).min(now + longest);
             this.timer.as_mut().reset(shared.origin + alarm);
             ready!(this.timer.as_mut().poll(cx));

@@ -129,14 +129,13 @@ impl<K: Key> Gates<K> {
 impl<K: Key> Table<K> {
     #[cold]
     fn insert(&self, key: K) -> Gate {
-        let label = format!("{key:?}");
         let (limit, now) = (self.parent.policy().max_keys, self.parent.shared().now());
         let mut eviction = self.eviction();
         if let Some(entry) = self.map.get(&key) {
             return entry.gate.clone();
         }
         if eviction.make_room(&self.map, limit, now) {
-            let gate = self.parent.child(&label);
+            let gate = self.parent.child(&format!("{key:?}"));
             eviction.add(key.clone());
             self.map.insert(key, Entry { gate: gate.clone(), used: AtomicBool::new(false) });
             return gate;

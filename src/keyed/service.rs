@@ -8,7 +8,9 @@ use std::{
 use tower_service::Service;
 
 use super::{Gates, Key, KeyedLayer, ResponseFuture};
-use crate::{Backoff, Classify, Gate, Plain, Reject, oneshot::Oneshot, reject::Answer};
+use crate::{
+    Backoff, Classify, Gate, Plain, Reject, oneshot::Oneshot, reject::Answer, renew::Renew,
+};
 
 /// A service behind one gate per key, made by [`KeyedLayer`].
 ///
@@ -46,8 +48,8 @@ impl<S: Clone, K, F, C: Clone, R: Clone> Keyed<S, K, F, C, R> {
     #[cold]
     fn behind(&self, gate: Gate) -> Backoff<S, C, R> {
         let KeyedLayer { max_wait, classify, reject, .. } = &self.layer;
-        // Cloned once more, so that it too can give capacity back.
-        Backoff::new(self.inner.clone(), gate, *max_wait, classify.clone(), reject.clone()).clone()
+        let (inner, renew) = (self.inner.clone(), Renew::Cloned(S::clone));
+        Backoff::new(inner, renew, gate, *max_wait, classify.clone(), reject.clone())
     }
 }
 

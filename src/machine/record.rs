@@ -111,9 +111,11 @@ impl Machine {
     }
 
     fn back_off(&mut self, hint: Option<Duration>, now: Time, draw: f64) {
-        let probed = self.in_outage();
-        let period =
-            if probed { self.grown_period() } else { self.policy.next_period(self.period) };
+        let period = if self.in_outage() {
+            self.grown_period()
+        } else {
+            self.policy.next_period(self.period)
+        };
         let wait = self.policy.jittered(period, draw);
         // A health check can report far more often than probes are due, and would keep peers from
         // ever probing.
