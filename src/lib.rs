@@ -107,6 +107,7 @@ pub use self::{
     include_str!("../docs/stacking.md"),
     include_str!("../docs/testing.md"),
     include_str!("../docs/operating.md"),
+    include_str!("../docs/config.md"),
     include_str!("../docs/fleet.md"),
 )]
 mod manual {}
