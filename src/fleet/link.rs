@@ -118,7 +118,7 @@ impl Task {
                 tracing::warn!(
                     target: "tower_backoff",
                     gate = self.gate.name(),
-                    error = _error.to_string(),
+                    error = super::reason::reason(&_error),
                     "lost the fleet; going on alone"
                 );
             }

@@ -4,6 +4,8 @@
 //! record in Redis. The rules stay in the gate.
 
 mod link;
+#[cfg(feature = "tracing")]
+mod reason;
 mod replica;
 mod store;
 

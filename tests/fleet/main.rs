@@ -7,4 +7,5 @@ mod support;
 
 mod faults;
 mod replica;
+mod secrets;
 mod sharing;
