@@ -1,6 +1,6 @@
 //! `Policy` from a config file, and `Status` for a dashboard.
 
-use std::{fmt, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -28,7 +28,8 @@ const FIELDS: &[&str] = &[
 ];
 
 /// Reads the fields `min` and `max`, and one named after each setter. A missing field is as in
-/// [`Policy::default`]. Durations are text with a unit, such as "250ms", "1m 30s" or "1.5s".
+/// [`Policy::default`], and so is an empty one. Durations are text with a unit, such as "250ms",
+/// "1m 30s" or "1.5s". Any value may be text, as it is in the environment.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -53,73 +54,155 @@ impl<'de> Visitor<'de> for PolicyVisitor {
         f.write_str("a table of backoff settings")
     }
 
+    /// A YAML section with nothing in it.
+    fn visit_unit<E: de::Error>(self) -> Result<Policy, E> {
+        Ok(Policy::default())
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Policy, E> {
+        self.visit_unit()
+    }
+
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Policy, M::Error> {
         let (mut policy, mut seen) = (Policy::default(), Vec::new());
         while let Some(key) = map.next_key::<String>()? {
-            let known = FIELDS.iter().find(|&&field| field == key);
+            let known = FIELDS.iter().find(|field| letters(field) == letters(&key));
             let field = *known.ok_or_else(|| de::Error::unknown_field(&key, FIELDS))?;
             if seen.contains(&field) {
                 return Err(de::Error::duplicate_field(field));
             }
             seen.push(field);
-            read_field(&mut policy, field, &mut map).map_err(|error| {
-                de::Error::custom(format_args!("`{field}`: {}", error.to_string().trim_end()))
-            })?;
+            map.next_value()
+                .map_err(|error| error.to_string())
+                .and_then(|Text(text)| set(&mut policy, field, text.trim()))
+                .map_err(|fault| {
+                    de::Error::custom(format_args!("`{field}`: {}", fault.trim_end()))
+                })?;
         }
         policy.validate().map_err(de::Error::custom)
     }
 }
 
-fn read_field<'de, M: MapAccess<'de>>(
-    policy: &mut Policy,
-    field: &str,
-    map: &mut M,
-) -> Result<(), M::Error> {
-    let mut duration = || map.next_value().map(|Written(duration)| duration);
+/// What `slow_start`, `slow-start`, `slowStart` and `SLOW_START` have in common.
+fn letters(name: &str) -> String {
+    name.replace(['_', '-'], "").to_lowercase()
+}
+
+fn set(policy: &mut Policy, field: &str, text: &str) -> Result<(), String> {
+    let off = is_one_of(text, &["off", "false", "no", "none", "disabled"]);
     match field {
-        "min" => policy.min = duration()?,
-        "max" => policy.max = duration()?,
-        "probe_timeout" => policy.probe_timeout = duration()?,
-        "hint_limit" => policy.hint_limit = duration()?,
-        "reset_after" => policy.reset_after = duration()?,
-        "slow_call" => policy.slow_call = duration()?,
-        "factor" => policy.factor = map.next_value()?,
-        "jitter" => policy.jitter = map.next_value()?,
-        "passes" => policy.passes = map.next_value()?,
-        "seed" => policy.seed = map.next_value()?,
-        "max_waiters" => policy.max_waiters = map.next_value()?,
-        "max_keys" => policy.max_keys = map.next_value()?,
-        "slow_start" => policy.slow_start = map.next_value()?,
-        "dry_run" => policy.dry_run = map.next_value()?,
+        _ if text.is_empty() => {}
+        "slow_call" | "slow_start" | "reset_after" | "seed" if off => {}
+        "jitter" if off => policy.jitter = 0.0,
+        "hint_limit" if off => {
+            return Err(format!(
+                "{text:?} could mean no hints or no limit: write 0 to ignore hints, or a duration"
+            ));
+        }
+        "min" => policy.min = duration(text)?,
+        "max" => policy.max = duration(text)?,
+        "probe_timeout" => policy.probe_timeout = duration(text)?,
+        "hint_limit" => policy.hint_limit = duration(text)?,
+        "reset_after" => policy.reset_after = duration(text)?,
+        "slow_call" => policy.slow_call = duration(text)?,
+        "factor" => policy.factor = number(text, "a number such as 1.5")?,
+        "jitter" => policy.jitter = number(text, "a number such as 0.2")?,
+        "passes" => policy.passes = count(text)?,
+        "seed" => policy.seed = Some(count(text)?),
+        "max_waiters" => policy.max_waiters = count(text)?,
+        "max_keys" => policy.max_keys = count(text)?,
+        "slow_start" => policy.slow_start = count(text)?,
+        "dry_run" => policy.dry_run = switch(text)?,
         _ => unreachable!("`{field}` is in FIELDS"),
     }
     Ok(())
 }
 
-/// A duration as people write it.
-struct Written(Duration);
+fn is_one_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
 
-impl<'de> Deserialize<'de> for Written {
+fn switch(text: &str) -> Result<bool, String> {
+    let on = is_one_of(text, &["true", "yes", "on", "1"]);
+    let known = on || is_one_of(text, &["false", "no", "off", "0"]);
+    known.then_some(on).ok_or_else(|| format!("expected true or false, not {text:?}"))
+}
+
+fn number<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
+    text.replace('_', "").parse().map_err(|_| format!("expected {expected}, not {text:?}"))
+}
+
+fn count<T: FromStr>(text: &str) -> Result<T, String> {
+    number(text, &format!("a whole number from 0 that fits in {} bits", 8 * size_of::<T>()))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    // Zero is the same in every unit.
+    if text.parse() == Ok(0.0) {
+        return Ok(Duration::ZERO);
+    }
+    // Lowered, or "5M" would be five months.
+    let mut short = text.to_lowercase();
+    // `humantime` knows the units below a second only by their short names.
+    for (prefix, unit) in [("milli", "ms"), ("micro", "us"), ("nano", "ns"), ("m", "ms")] {
+        for seconds in ["seconds", "second", "secs", "sec"] {
+            short = short.replace(&format!("{prefix}{seconds}"), unit);
+        }
+    }
+    humantime::parse_duration(&short).map_err(|_| {
+        format!(r#"expected a duration with a unit, such as "250ms" or "1m 30s", not {text:?}"#)
+    })
+}
+
+/// Any single value, as text. Formats and loaders disagree on the type of `0`, `"4"` or `off`, so
+/// the field decides. Null is empty.
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(WrittenVisitor)
+        deserializer.deserialize_any(TextVisitor).map(Text)
     }
 }
 
-struct WrittenVisitor;
+struct TextVisitor;
 
-impl Visitor<'_> for WrittenVisitor {
-    type Value = Written;
+impl<'de> Visitor<'de> for TextVisitor {
+    type Value = String;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a duration with a unit, such as "250ms" or "1m 30s""#)
+        f.write_str("a single value")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Written, E> {
-        // Lowered, or "5M" would be five months.
-        let parsed = humantime::parse_duration(text.to_lowercase().trim()).ok();
-        let has_unit = text.contains(char::is_alphabetic);
-        let invalid = || E::invalid_value(de::Unexpected::Str(text), &self);
-        parsed.filter(|_| has_unit).map(Written).ok_or_else(invalid)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+        Ok(text.to_owned())
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<String, E> {
+        Ok(value.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<String, E> {
+        Ok(value.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<String, E> {
+        Ok(value.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<String, E> {
+        Ok(value.to_string())
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<String, E> {
+        Ok(String::new())
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<String, E> {
+        self.visit_unit()
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<String, D::Error> {
+        value.deserialize_any(self)
     }
 }
 
