@@ -37,6 +37,7 @@
 //! | `metrics` | `tower_backoff_*` series for the `metrics` crate's recorder |
 //! | `serde` | `Deserialize` for [`Policy`], `Serialize` for [`Status`] |
 //! | `redis` | `Gate::link`: one backoff for a fleet of processes |
+//! | `redis-cluster`, `redis-sentinel` | the same on Redis Cluster, or through Sentinel |
 //!
 //! # Phases
 //!
@@ -85,7 +86,7 @@ mod service;
 mod status;
 
 #[cfg(feature = "redis")]
-pub use self::fleet::Link;
+pub use self::fleet::{FleetClient, Link};
 pub use self::{
     classify::Classify,
     error::Rejected,

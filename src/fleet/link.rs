@@ -9,21 +9,18 @@ use std::{
     time::Duration,
 };
 
-use redis::{Client, RedisResult};
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, sleep},
-};
+use redis::RedisResult;
+use tokio::{task::AbortHandle, time::sleep};
 
 use super::{
+    client::FleetClient,
+    log::Log,
     replica::{Replica, Step},
     store::{Action, Store},
 };
 use crate::{Gate, gate::UNNAMED};
 
 const RECONNECT_MILLIS: std::ops::Range<u64> = 500..1500;
-/// A connection that fails sooner than this belongs to the same trouble, which is logged once.
-const STEADY: Duration = Duration::from_secs(60);
 
 /// Keeps a gate in its fleet until dropped. Made by [`Gate::link`].
 #[derive(Debug)]
@@ -41,8 +38,8 @@ impl Gate {
     /// errors, or on a server's hint to any replica. Healthy calls never touch Redis, and
     /// whenever Redis fails, the gate goes on alone until the link has reconnected.
     ///
-    /// This returns at once. It needs Redis 6 or later, or Valkey. The database, password and TLS
-    /// are the client's.
+    /// This returns at once. It needs Redis 6 or later, or Valkey: one server, a cluster or
+    /// Sentinel, as [`FleetClient`] lists. The database, password and TLS are the client's.
     ///
     /// ```no_run
     /// use tower_backoff::{BackoffLayer, Gate, Policy};
@@ -58,16 +55,15 @@ impl Gate {
     ///
     /// If the gate has no [name](Self::named), or outside a Tokio runtime.
     #[track_caller]
-    pub fn link(&self, client: Client) -> Link {
+    pub fn link(&self, client: impl Into<FleetClient>) -> Link {
         assert!(self.name() != UNNAMED, "a linked gate needs a name: make it with `Gate::named`");
         let connected = Arc::new(AtomicBool::new(false));
         let task = Task {
             replica: Replica::new(self.clone()),
             gate: self.clone(),
-            client,
+            client: client.into(),
             connected: Arc::clone(&connected),
-            joined_at: None,
-            trouble: Trouble::None,
+            log: Log::default(),
         };
         Link { task: tokio::spawn(task.run()).abort_handle(), connected }
     }
@@ -75,6 +71,8 @@ impl Gate {
 
 impl Link {
     /// Whether the gate is with its fleet now, rather than alone.
+    ///
+    /// It is alone while Redis can't be reached or refuses writes. The log has the reason.
     pub fn is_connected(&self) -> bool {
         self.connected.load(Relaxed)
     }
@@ -89,53 +87,29 @@ impl Drop for Link {
 struct Task {
     replica: Replica,
     gate: Gate,
-    client: Client,
+    client: FleetClient,
     connected: Arc<AtomicBool>,
-    joined_at: Option<Instant>,
-    trouble: Trouble,
-}
-
-/// What has been logged of the current trouble.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Trouble {
-    None,
-    Alone,
-    Rejoined,
+    log: Log,
 }
 
 impl Task {
     async fn run(mut self) {
         loop {
-            let Err(_error) = self.take_part().await;
+            let Err(error) = self.take_part().await;
             self.replica.leave();
             // A runtime that shuts down breaks the connection too. Let it end this task first.
             tokio::task::yield_now().await;
             self.connected.store(false, Relaxed);
-            let was_steady = self.joined_at.take().is_some_and(|joined| joined.elapsed() >= STEADY);
-            if was_steady || self.trouble == Trouble::None {
-                self.trouble = Trouble::Alone;
-                #[cfg(feature = "tracing")]
-                tracing::warn!(
-                    target: "tower_backoff",
-                    gate = self.gate.name(),
-                    error = super::reason::reason(&_error),
-                    "lost the fleet; going on alone"
-                );
-            }
+            self.log.lost(self.gate.name(), &error);
             sleep(Duration::from_millis(fastrand::u64(RECONNECT_MILLIS))).await;
         }
     }
 
     async fn take_part(&mut self) -> RedisResult<Infallible> {
         let replica = &mut self.replica;
-        let mut store = Store::connect(&self.client, self.gate.name()).await?;
-        replica.join(store.act(replica.id, Action::Read).await?);
-        self.joined_at = Some(Instant::now());
-        if self.trouble == Trouble::Alone {
-            self.trouble = Trouble::Rejoined;
-            #[cfg(feature = "tracing")]
-            tracing::info!(target: "tower_backoff", gate = self.gate.name(), "rejoined the fleet");
-        }
+        let mut store = Store::connect(&mut self.client, self.gate.name()).await?;
+        replica.join(store.act(replica.id, Action::Join).await?);
+        self.log.joined(self.gate.name());
         self.connected.store(true, Relaxed);
         loop {
             match replica.next_step() {

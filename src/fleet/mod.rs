@@ -3,10 +3,14 @@
 //! `link` keeps a connection up, `replica` decides what to say over it, and `store` knows the
 //! record in Redis. The rules stay in the gate.
 
+mod client;
+#[cfg(feature = "redis-cluster")]
+mod cluster;
+mod connection;
 mod link;
-#[cfg(feature = "tracing")]
-mod reason;
+mod log;
+mod names;
 mod replica;
 mod store;
 
-pub use self::link::Link;
+pub use self::{client::FleetClient, link::Link};

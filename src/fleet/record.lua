@@ -1,20 +1,13 @@
--- Keeps one fleet's record, and publishes each change. It holds no rule of the backoff.
--- All times are microseconds; points in time are on this server's clock.
-local key, channel, replica, action = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
-local first, second = tonumber(ARGV[4]), tonumber(ARGV[5])
-local LINGER = 60e6
+-- Acts on the record under each key, and announces those that change. It holds no rule of the
+-- backoff. The arguments are the replica's id, then for each key a label for its line in the
+-- message, an action and two numbers. Returns a line for each key.
+local replica = tonumber(table.remove(ARGV, 1))
 local FIELDS = { 'changed', 'failed', 'period', 'wait', 'succeeded', 'hinted', 'hint_ends', 'taken', 'holder' }
 
-local clock = redis.call('TIME')
-local now = clock[1] * 1e6 + clock[2]
-local ttl = redis.call('PTTL', key)
-
-local function whole(number)
-  return string.format('%.0f', number)
-end
-
-local function load()
-  local record, stored = {}, redis.pcall('HMGET', key, unpack(FIELDS))
+-- Returns nothing for garbage.
+local function load(key)
+  local ttl = redis.call('PTTL', key)
+  local record, stored = {}, ttl ~= -2 and redis.pcall('HMGET', key, unpack(FIELDS))
   for index, field in ipairs(FIELDS) do
     local text = ttl == -2 and '0' or stored[index]
     if not text or #text > 16 or not string.find(text, '^%d+$') then
@@ -31,44 +24,70 @@ local function load()
   return record
 end
 
-local record = load()
-if not record then
-  redis.call('DEL', key)
+-- Returns whether the record has changed.
+local function act(record, action, first, second)
+  -- Unique and rising, so that replicas can tell news from what they have seen.
+  local stamp = math.max(now, record.changed + 1)
+  if action == 'take' and record.failed == second and now - record.taken >= first then
+    record.taken, record.holder = stamp, replica
+  elseif action == 'release' and record.holder == replica then
+    record.taken, record.holder = 0, 0
+  elseif action == 'failed' then
+    record.failed, record.period, record.wait, record.taken, record.holder = stamp, first, second, 0, 0
+  elseif action == 'succeeded' then
+    record.succeeded, record.period, record.wait, record.taken, record.holder = stamp, 0, 0, 0, 0
+  elseif action == 'hint' and now + first > record.hint_ends + second then
+    record.hinted, record.hint_ends = stamp, now + first
+  else
+    return false
+  end
+  record.changed = stamp
+  return true
+end
+
+-- Changes nothing, but fails on a server that refuses writes.
+local function try_writing(key, record)
+  redis.call('HSET', key, 'changed', whole(record.changed))
+  if record.changed == 0 then
+    redis.call('DEL', key)
+  end
+end
+
+local records, garbage = {}, false
+for index, key in ipairs(KEYS) do
+  records[index] = load(key)
+  if not records[index] then
+    garbage = redis.call('DEL', key)
+  end
+end
+if garbage then
   return redis.error_reply('ERR the fleet record held garbage, and has been removed')
 end
 
--- Unique and rising, so that replicas can tell news from what they have seen.
-local stamp = math.max(now, record.changed + 1)
-local changed = true
-if action == 'take' and record.failed == second and now - record.taken >= first then
-  record.taken, record.holder = stamp, tonumber(replica)
-elseif action == 'release' and record.holder == tonumber(replica) then
-  record.taken, record.holder = 0, 0
-elseif action == 'failed' then
-  record.failed, record.period, record.wait, record.taken, record.holder = stamp, first, second, 0, 0
-elseif action == 'succeeded' then
-  record.succeeded, record.period, record.wait, record.taken, record.holder = stamp, 0, 0, 0, 0
-elseif action == 'hint' and now + first > record.hint_ends + second then
-  record.hinted, record.hint_ends = stamp, now + first
-else
-  changed = false
-end
+local lines, changes = {}, {}
+for index, key in ipairs(KEYS) do
+  local record, label, action, first, second = records[index], unpack(ARGV, 4 * index - 3, 4 * index)
+  local changed = act(record, action, tonumber(first), tonumber(second))
+  local fields, numbers = {}, { whole(now) }
+  for at, field in ipairs(FIELDS) do
+    numbers[at + 1] = whole(record[field])
+    fields[2 * at - 1], fields[2 * at] = field, numbers[at + 1]
+  end
+  lines[index] = table.concat(numbers, ' ')
 
-if changed then
-  record.changed = stamp
+  if changed then
+    redis.call('HSET', key, unpack(fields))
+    keep(key, math.max(record.wait, record.hint_ends - now, action == 'take' and tonumber(first) or 0))
+    table.insert(changes, label .. lines[index])
+  elseif action == 'check' then
+    try_writing(key, record)
+  elseif action == 'join' then
+    try_writing(key, record)
+    -- An empty message, which fails without the permission to send one.
+    table.insert(changes, '')
+  end
 end
-local pairs_to_store, report = {}, { whole(now) }
-for _, field in ipairs(FIELDS) do
-  table.insert(pairs_to_store, field)
-  table.insert(pairs_to_store, whole(record[field]))
-  table.insert(report, whole(record[field]))
+if #changes > 0 then
+  announce(table.concat(changes, '\n'))
 end
-report = table.concat(report, ' ')
-
-if changed then
-  local needed = math.max(record.wait, record.hint_ends - now, action == 'take' and first or 0)
-  redis.call('HSET', key, unpack(pairs_to_store))
-  redis.call('PEXPIRE', key, whole((needed + LINGER) / 1e3))
-  redis.call('PUBLISH', channel, report)
-end
-return report
+return table.concat(lines, '\n')

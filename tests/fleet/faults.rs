@@ -1,21 +1,9 @@
 //! Whatever happens to Redis, each gate goes on alone and then rejoins.
 
-use std::process::Command;
-
 use tokio::time::sleep;
 use tower_backoff::{Outcome::*, Phase};
 
 use crate::{redis_server::RedisServer, replica::*, support::*};
-
-fn signal(server: &RedisServer, name: &str) {
-    assert!(
-        Command::new("kill")
-            .args([name, &server.process.id().to_string()])
-            .status()
-            .unwrap()
-            .success()
-    );
-}
 
 /// Runs a whole outage, which must take its course without Redis.
 async fn assert_works_alone(replica: &mut Replica) {
@@ -26,13 +14,14 @@ async fn assert_works_alone(replica: &mut Replica) {
     replica.until(Phase::Healthy).await;
 }
 
-async fn assert_rejoins(server: &RedisServer, replica: &mut Replica, log: &Log) {
+/// Each of the `reasons` for being alone is logged once, however often the link has tried.
+async fn assert_rejoins(server: &RedisServer, replica: &mut Replica, log: &Log, reasons: usize) {
     replica.until_connected(true).await;
     replica.calls(Ignore);
     replica.set_policy(lasting());
     assert_linked(&Replica::join(server, lasting()).await, replica).await;
     let count = |text| log.lines().iter().filter(|line| line.contains(text)).count();
-    assert_eq!((count("going on alone"), count("rejoined")), (1, 1), "{:#?}", log.lines());
+    assert_eq!((count("going on alone"), count("rejoined")), (reasons, 1), "{:#?}", log.lines());
 }
 
 #[tokio::test]
@@ -44,7 +33,7 @@ async fn redis_is_down_from_the_start() {
     let mut replica = Replica::new(&url, "db", brisk());
     assert_works_alone(&mut replica).await;
     sleep(secs(2)).await;
-    assert_rejoins(&RedisServer::start_on(port, &[]), &mut replica, &log).await;
+    assert_rejoins(&RedisServer::start_on(port, &[]), &mut replica, &log, 1).await;
 }
 
 #[tokio::test]
@@ -55,7 +44,7 @@ async fn redis_is_restarted() {
     drop(server);
     replica.until_connected(false).await;
     assert_works_alone(&mut replica).await;
-    assert_rejoins(&RedisServer::start_on(port, &[]), &mut replica, &log).await;
+    assert_rejoins(&RedisServer::start_on(port, &[]), &mut replica, &log, 1).await;
 }
 
 #[tokio::test]
@@ -68,7 +57,7 @@ async fn redis_is_frozen() {
     sleep(secs(4)).await;
     assert!(!replica.link.is_connected());
     signal(&server, "-CONT");
-    assert_rejoins(&server, &mut replica, &log).await;
+    assert_rejoins(&server, &mut replica, &log, 1).await;
 }
 
 #[tokio::test]
@@ -79,7 +68,7 @@ async fn redis_is_slow() {
     // It accepts connections and subscriptions, but each script takes too long.
     command::<()>(&server, &["CLIENT", "PAUSE", "3000", "WRITE"]);
     assert_works_alone(&mut replica).await;
-    assert_rejoins(&server, &mut replica, &log).await;
+    assert_rejoins(&server, &mut replica, &log, 1).await;
 }
 
 #[tokio::test]
@@ -93,7 +82,7 @@ async fn the_connection_is_cut_and_resubscribing_fails_for_a_while() {
     sleep(secs(2)).await;
     assert!(!replica.link.is_connected());
     command::<()>(&server, &["ACL", "SETUSER", "default", "+subscribe"]);
-    assert_rejoins(&server, &mut replica, &log).await;
+    assert_rejoins(&server, &mut replica, &log, 2).await;
 }
 
 #[tokio::test]
@@ -132,7 +121,7 @@ async fn the_record_holds_garbage() {
         eventually("the record is written", || command(&server, &["EXISTS", KEY])).await;
         command::<()>(&server, words);
         assert_works_alone(&mut replica).await;
-        assert_rejoins(&server, &mut replica, &log).await;
+        assert_rejoins(&server, &mut replica, &log, 1).await;
     }
 }
 

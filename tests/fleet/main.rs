@@ -5,7 +5,14 @@ mod redis_server;
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "redis-cluster")]
+mod cluster;
+mod deployments;
 mod faults;
+#[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
+mod outage;
 mod replica;
 mod secrets;
+#[cfg(feature = "redis-sentinel")]
+mod sentinel;
 mod sharing;

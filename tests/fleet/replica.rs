@@ -2,12 +2,13 @@
 
 use std::{
     ops::Deref,
+    process::Command,
     sync::{Arc, Mutex},
 };
 
 use redis::{Client, FromRedisValue};
 use tokio::{task::JoinSet, time::sleep};
-use tower_backoff::{Gate, Link, Outcome, Phase, Policy};
+use tower_backoff::{FleetClient, Gate, Link, Outcome, Phase, Policy};
 
 use crate::{redis_server::RedisServer, support::*};
 
@@ -22,8 +23,12 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(url: &str, name: &str, policy: Policy) -> Self {
+        Self::with(Client::open(url).unwrap(), name, policy)
+    }
+
+    pub fn with(client: impl Into<FleetClient>, name: &str, policy: Policy) -> Self {
         let gate = Gate::named(name, policy);
-        let link = gate.link(Client::open(url).unwrap());
+        let link = gate.link(client);
         Self {
             gate,
             link,
@@ -89,6 +94,16 @@ pub fn lasting() -> Policy {
 pub fn command<T: FromRedisValue>(server: &RedisServer, words: &[&str]) -> T {
     let mut connection = Client::open(server.url()).unwrap().get_connection().unwrap();
     redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+}
+
+pub fn signal(server: &RedisServer, name: &str) {
+    assert!(
+        Command::new("kill")
+            .args([name, &server.process.id().to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 /// Asserts that news travels between two replicas on the `lasting` policy.
