@@ -11,6 +11,7 @@ mod deployments;
 mod faults;
 #[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
 mod outage;
+mod released;
 mod replica;
 mod secrets;
 #[cfg(feature = "redis-sentinel")]
