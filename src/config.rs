@@ -16,6 +16,8 @@ const FIELDS: &[&str] = &[
     "factor",
     "jitter",
     "passes",
+    "pace",
+    "detect_hangs",
     "probe_timeout",
     "hint_limit",
     "seed",
@@ -64,7 +66,7 @@ impl<'de> Visitor<'de> for PolicyVisitor {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Policy, M::Error> {
-        let (mut policy, mut seen) = (Policy::default(), Vec::new());
+        let (mut policy, mut seen, mut has_max) = (Policy::default(), Vec::new(), false);
         while let Some(key) = map.next_key::<String>()? {
             let known = FIELDS.iter().find(|field| letters(field) == letters(&key));
             let field = *known.ok_or_else(|| de::Error::unknown_field(&key, FIELDS))?;
@@ -74,10 +76,16 @@ impl<'de> Visitor<'de> for PolicyVisitor {
             seen.push(field);
             map.next_value()
                 .map_err(|error| error.to_string())
-                .and_then(|Text(text)| set(&mut policy, field, text.trim()))
+                .and_then(|Text(text)| {
+                    has_max |= field == "max" && !text.trim().is_empty();
+                    set(&mut policy, field, text.trim())
+                })
                 .map_err(|fault| {
                     de::Error::custom(format_args!("`{field}`: {}", fault.trim_end()))
                 })?;
+        }
+        if !has_max {
+            policy.max = policy.max.max(policy.min);
         }
         policy.validate().map_err(de::Error::custom)
     }
@@ -101,7 +109,7 @@ fn set(policy: &mut Policy, field: &str, text: &str) -> Result<(), String> {
         }
         "min" => policy.min = duration(text)?,
         "max" => policy.max = duration(text)?,
-        "probe_timeout" => policy.probe_timeout = duration(text)?,
+        "probe_timeout" => policy.probe_timeout = Some(duration(text)?),
         "hint_limit" => policy.hint_limit = duration(text)?,
         "reset_after" => policy.reset_after = duration(text)?,
         "slow_call" => policy.slow_call = duration(text)?,
@@ -112,6 +120,8 @@ fn set(policy: &mut Policy, field: &str, text: &str) -> Result<(), String> {
         "max_waiters" => policy.max_waiters = count(text)?,
         "max_keys" => policy.max_keys = count(text)?,
         "slow_start" => policy.slow_start = count(text)?,
+        "pace" => policy.pace = switch(text)?,
+        "detect_hangs" => policy.detect_hangs = switch(text)?,
         "dry_run" => policy.dry_run = switch(text)?,
         _ => unreachable!("`{field}` is in FIELDS"),
     }
@@ -217,13 +227,25 @@ impl Serialize for Phase {
 /// endless pause.
 impl Serialize for Status {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { phase, time_left, period, failures, backoffs, probes, rejections, waiters } =
-            self;
+        let Self {
+            phase,
+            time_left,
+            period,
+            rate,
+            cause,
+            failures,
+            backoffs,
+            probes,
+            rejections,
+            waiters,
+        } = self;
         let time_left = (*time_left != Duration::MAX).then_some(time_left.as_secs_f64());
-        let mut status = serializer.serialize_struct("Status", 8)?;
+        let mut status = serializer.serialize_struct("Status", 10)?;
         status.serialize_field("phase", phase)?;
         status.serialize_field("time_left_seconds", &time_left)?;
         status.serialize_field("period_seconds", &period.as_secs_f64())?;
+        status.serialize_field("rate", rate)?;
+        status.serialize_field("cause", cause)?;
         status.serialize_field("failures", failures)?;
         status.serialize_field("backoffs", backoffs)?;
         status.serialize_field("probes", probes)?;

@@ -66,37 +66,33 @@ pub mod http;
 #[cfg(feature = "keyed")]
 pub mod keyed;
 
-mod admission;
-mod classify;
+mod cause;
 #[cfg(feature = "serde")]
 mod config;
 mod error;
 #[cfg(feature = "redis")]
 mod fleet;
-mod future;
 mod gate;
-mod layer;
 mod machine;
-mod oneshot;
+mod new_gate;
+mod observe;
 mod outcome;
 mod policy;
-mod reject;
-mod renew;
 mod service;
 mod status;
+mod sync;
+mod text;
 
 #[cfg(feature = "redis")]
 pub use self::fleet::{FleetClient, Link};
 pub use self::{
-    classify::Classify,
     error::Rejected,
-    future::ResponseFuture,
     gate::{Gate, Permit},
-    layer::{BackoffLayer, Plain},
     outcome::Outcome,
     policy::Policy,
-    reject::Reject,
-    service::Backoff,
+    service::{
+        Answer, Backoff, BackoffLayer, Classify, Plain, Reject, ResponseFuture, Run, RunWithin,
+    },
     status::{Event, Phase, Status},
 };
 

@@ -14,16 +14,24 @@ use std::time::Duration;
 /// # Ok::<(), tower_backoff::Rejected>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The dependency works.
     Success,
     /// The dependency is in trouble.
     Failure,
-    /// A failure with a hint. It starts a backoff whatever passes are left, which lasts for the
-    /// longer of the hint and the period.
+    /// A failure that says it is about load, as HTTP's 429 does.
+    Overloaded,
+    /// A failure with a hint. It starts a backoff at once, which lasts for the longer of the hint
+    /// and the period. A hint of zero is [`Overloaded`](Self::Overloaded).
     RetryAfter(Duration),
+    /// A success that used up a quota, which is renewed after this long. Calls are held back as for
+    /// a hint, but no failure is counted.
+    QuotaSpent(Duration),
     /// The call says nothing either way, as with a caller's own mistake.
     Ignore,
+    /// The caller stopped waiting. This is the same as dropping the permit.
+    GaveUp,
 }
 
 impl Outcome {

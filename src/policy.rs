@@ -5,7 +5,7 @@ use std::time::Duration;
 /// When a gate backs off, and for how long.
 ///
 /// Start from [`strict`](Self::strict), [`tolerant`](Self::tolerant) or the default, which is
-/// `tolerant(100 ms, 10 s)`.
+/// `tolerant(100 ms, 2 s)`. Each setter has a getter, such as [`get_min`](Self::get_min).
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,7 +24,9 @@ pub struct Policy {
     pub(crate) factor: f64,
     pub(crate) jitter: f64,
     pub(crate) passes: u32,
-    pub(crate) probe_timeout: Duration,
+    pub(crate) pace: bool,
+    pub(crate) detect_hangs: bool,
+    pub(crate) probe_timeout: Option<Duration>,
     pub(crate) hint_limit: Duration,
     pub(crate) seed: Option<u64>,
     pub(crate) max_waiters: usize,
@@ -48,8 +50,8 @@ impl Policy {
         Self::tolerant(min, max).passes(0).jitter(0.0)
     }
 
-    /// Rides out stray errors, with 10 [passes](Self::passes) and a [jitter](Self::jitter) of
-    /// 0.2: for request traffic.
+    /// Backs off from a dead dependency, paces an overloaded one and leaves a flaky one alone: for
+    /// request traffic. It has 10 [passes](Self::passes) and a [jitter](Self::jitter) of 0.2.
     ///
     /// # Panics
     ///
@@ -57,6 +59,26 @@ impl Policy {
     #[track_caller]
     pub fn tolerant(min: Duration, max: Duration) -> Self {
         Self { min, max, ..Self::default() }.checked()
+    }
+
+    /// Sets the first period, and raises `max` to it if that is shorter.
+    ///
+    /// # Panics
+    ///
+    /// If `min` is zero.
+    #[track_caller]
+    pub fn min(self, min: Duration) -> Self {
+        Self { min, max: self.max.max(min), ..self }.checked()
+    }
+
+    /// Sets the longest period, and lowers `min` to it if that is longer.
+    ///
+    /// # Panics
+    ///
+    /// If `max` is zero.
+    #[track_caller]
+    pub fn max(self, max: Duration) -> Self {
+        Self { max, min: self.min.min(max), ..self }.checked()
     }
 
     /// Sets what each failed probe multiplies the period by. The default is 2.
@@ -70,7 +92,7 @@ impl Policy {
     }
 
     /// Draws each wait from `period..=period * (1 + jitter)`, slid down to fit under `max` and
-    /// never below `min`.
+    /// never below `min`. A hint is lengthened by up to that share of its first ten seconds.
     ///
     /// # Panics
     ///
@@ -80,20 +102,33 @@ impl Policy {
         Self { jitter, ..self }.checked()
     }
 
-    /// Sets how many errors a gate can ride out.
+    /// Sets how many errors in a row a gate always rides out. A longer run starts a backoff, unless
+    /// chance, calls in flight or one noisy caller explain it.
     ///
-    /// Each success earns a pass, up to this limit, and each error spends one. An error with none
-    /// left starts a backoff. A new or just recovered gate has none.
+    /// With 0 the gate is strict: every error starts a backoff, and it never paces.
     pub fn passes(self, passes: u32) -> Self {
         Self { passes, ..self }
     }
 
-    /// Sets how long a probe may go unanswered before another is admitted. The default is 10 s.
+    /// Sets whether a tolerant gate paces an overloaded dependency, as it does by default. Without
+    /// that, it only backs off.
+    pub fn pace(self, pace: bool) -> Self {
+        Self { pace, ..self }
+    }
+
+    /// Sets whether a tolerant gate backs off when callers keep giving up and nothing is answered,
+    /// as it does by default. Turn this off where that is normal, as with long polls.
+    pub fn detect_hangs(self, detect_hangs: bool) -> Self {
+        Self { detect_hangs, ..self }
+    }
+
+    /// Sets how long a probe may go unanswered before another is admitted. Without it, that is the
+    /// current period on a tolerant gate, and 10 s on a strict one.
     ///
     /// The value is clamped between the current period and `max`. The slow probe keeps running,
     /// and its result still counts.
     pub fn probe_timeout(self, probe_timeout: Duration) -> Self {
-        Self { probe_timeout, ..self }
+        Self { probe_timeout: Some(probe_timeout), ..self }
     }
 
     /// Caps a server's hint, such as `Retry-After`. The default is 300 s; zero ignores hints.
@@ -141,8 +176,8 @@ impl Policy {
 
     /// Counts a call as a failure if it takes longer than `limit`, or is dropped after that long.
     ///
-    /// This catches a hang when the timeout is outside the layer; the gate itself cuts no call
-    /// short. It costs two clock reads per call. The default, `Duration::MAX`, turns it off.
+    /// The gate itself cuts no call short. This costs two clock reads per call. The default,
+    /// `Duration::MAX`, turns it off.
     ///
     /// # Panics
     ///
@@ -156,6 +191,14 @@ impl Policy {
     /// would have done.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.passes == 0
+    }
+
+    pub(crate) fn detects_hangs(&self) -> bool {
+        self.detect_hangs && !self.is_strict()
     }
 
     pub(crate) fn validate(self) -> Result<Self, String> {
@@ -186,15 +229,47 @@ impl Policy {
     }
 }
 
+macro_rules! getters {
+    ($($getter:ident: $field:ident -> $type:ty,)*) => {
+        impl Policy {$(
+            #[doc = concat!("Reads [`", stringify!($field), "`](Self::", stringify!($field), ").")]
+            pub fn $getter(&self) -> $type {
+                self.$field
+            }
+        )*}
+    };
+}
+
+getters! {
+    get_min: min -> Duration,
+    get_max: max -> Duration,
+    get_factor: factor -> f64,
+    get_jitter: jitter -> f64,
+    get_passes: passes -> u32,
+    get_pace: pace -> bool,
+    get_detect_hangs: detect_hangs -> bool,
+    get_probe_timeout: probe_timeout -> Option<Duration>,
+    get_hint_limit: hint_limit -> Duration,
+    get_seed: seed -> Option<u64>,
+    get_max_waiters: max_waiters -> usize,
+    get_max_keys: max_keys -> usize,
+    get_slow_start: slow_start -> u32,
+    get_reset_after: reset_after -> Duration,
+    get_slow_call: slow_call -> Duration,
+    get_dry_run: dry_run -> bool,
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
             min: Duration::from_millis(100),
-            max: Duration::from_secs(10),
+            max: Duration::from_secs(2),
             factor: 2.0,
             jitter: 0.2,
             passes: 10,
-            probe_timeout: Duration::from_secs(10),
+            pace: true,
+            detect_hangs: true,
+            probe_timeout: None,
             hint_limit: Duration::from_secs(300),
             seed: None,
             max_waiters: 100_000,

@@ -8,9 +8,11 @@ use std::{fmt, time::Duration};
 pub enum Phase {
     /// Every call passes.
     Healthy,
+    /// Calls are spaced out to the [rate](Status::rate) that the dependency can take.
+    Pacing,
     /// No call passes until the period ends; the next one after that is the probe.
     BackingOff,
-    /// One call is finding out whether the dependency is back.
+    /// A call is finding out whether the dependency is back.
     Probing,
     /// A [slow start](crate::Policy::slow_start) limits the calls in flight.
     Recovering,
@@ -22,6 +24,7 @@ impl Phase {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Healthy => "healthy",
+            Self::Pacing => "pacing",
             Self::BackingOff => "backing_off",
             Self::Probing => "probing",
             Self::Recovering => "recovering",
@@ -46,7 +49,7 @@ impl fmt::Display for Phase {
 /// let status = gate.status();
 /// assert_eq!((status.phase, status.period.as_millis()), (Phase::BackingOff, 100));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Status {
     /// What the gate is doing.
@@ -55,6 +58,11 @@ pub struct Status {
     pub time_left: Duration,
     /// The current period, before jitter and hints; zero once it is forgotten.
     pub period: Duration,
+    /// The calls per second that pass, while they are paced. It is finite and above zero.
+    pub rate: Option<f64>,
+    /// Why the backoff or the pacing began, in one line of at most 256 bytes. It may tell of your
+    /// systems, so keep it from remote callers.
+    pub cause: Option<String>,
     /// Failures since the last success.
     pub failures: u64,
     /// How often a backoff has started or gone on.
@@ -67,8 +75,12 @@ pub struct Status {
     pub waiters: usize,
 }
 
+// No rate is NaN.
+impl Eq for Status {}
+impl Eq for Event {}
+
 /// A transition of a gate, for [`Gate::on_event`](crate::Gate::on_event).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
     /// A backoff started, or goes on after a failed probe or a longer hint.
@@ -89,11 +101,23 @@ pub enum Event {
     ProbeAbandoned,
     /// A probe succeeded and a slow start began.
     Recovering,
-    /// Every call passes again.
+    /// The backoff is over, and any slow start after it. Pacing may follow.
     #[non_exhaustive]
     Recovered {
         /// The period that the backoff had reached.
         period: Duration,
+    },
+    /// Pacing started. [`Status::rate`] follows its changes.
+    #[non_exhaustive]
+    Pacing {
+        /// The calls per second that pass at first.
+        rate: f64,
+    },
+    /// Pacing ended, because it didn't help or no longer held anybody back.
+    #[non_exhaustive]
+    PacingEnded {
+        /// The calls per second that it had reached.
+        rate: f64,
     },
     /// The gate was paused.
     #[non_exhaustive]
@@ -111,7 +135,7 @@ pub enum Event {
     Reset,
     /// The gate got another policy.
     PolicyReplaced,
-    /// This gate's table of keys has none that it may forget, so new keys pass ungated. Sent at
-    /// most once a minute.
+    /// This gate's table of keys has none that it may forget, or a key was too long, so it passed
+    /// ungated. Sent at most once a minute.
     KeysExhausted,
 }

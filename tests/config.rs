@@ -195,7 +195,6 @@ fn an_error_names_the_field() {
         ("max", r#""1m 30""#, "1m 30"),
         ("max", r#""99999999999999999999999s""#, "999"),
         ("min", r#""0ms""#, "greater than zero"),
-        ("min", r#""1m""#, "must not exceed `max` (10s)"),
         ("factor", "0.5", "at least 1"),
         ("jitter", "20", "between 0 and 1"),
         ("jitter", r#""20%""#, "20%"),
@@ -221,9 +220,19 @@ async fn a_status_serializes() {
         json!(gate.status()),
         json!({
             "phase": "backing_off", "time_left_seconds": 0.25, "period_seconds": 0.25,
+            "rate": null, "cause": "marked as failed",
             "failures": 1, "backoffs": 1, "probes": 0, "rejections": 1, "waiters": 0,
         })
     );
     gate.pause(FOREVER);
     assert!(json!(gate.status())["time_left_seconds"].is_null());
+}
+
+#[test]
+fn a_long_min_raises_max_unless_that_is_given() {
+    let min = ("min", r#""5s""#);
+    assert!(read(&[min]).iter().all(|read| *read == Ok(Policy::tolerant(secs(5), secs(5)))));
+    for error in read(&[min, ("max", r#""2s""#)]).map(Result::unwrap_err) {
+        assert!(error.contains("`min` (5s) must not exceed `max` (2s)"), "{error}");
+    }
 }

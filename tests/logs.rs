@@ -19,6 +19,7 @@ async fn one_line_per_change_and_none_per_call() {
     gate.enter().await.succeed();
     gate.enter().await.succeed();
     gate.pause(FOREVER);
+    gate.resume();
     gate.pause(secs(1));
     sleep(secs(1)).await;
     gate.set_policy(strict().dry_run(true));
@@ -27,10 +28,11 @@ async fn one_line_per_change_and_none_per_call() {
     assert_eq!(
         log.lines(),
         [
-            r#"WARN tower_backoff: backing off gate="config\nfile" period=250ms wait=250ms failures=1"#,
-            r#"WARN tower_backoff: backing off gate="config\nfile" period=500ms wait=500ms failures=51"#,
-            r#"INFO tower_backoff: recovered gate="config\nfile" period=500ms"#,
+            r#"WARN tower_backoff: backing off gate="config\nfile" period=250ms wait=250ms failures=1 cause="a call failed""#,
+            r#"WARN tower_backoff: backing off gate="config\nfile" period=500ms wait=500ms failures=51 cause="a call failed""#,
+            r#"INFO tower_backoff: recovered gate="config\nfile" period=500ms lasted=2.75s rejected=500"#,
             r#"INFO tower_backoff: paused gate="config\nfile""#,
+            r#"INFO tower_backoff: resumed gate="config\nfile""#,
             r#"INFO tower_backoff: paused gate="config\nfile" duration=1s"#,
             r#"INFO tower_backoff: resumed gate="config\nfile" dry_run=true"#,
             r#"INFO tower_backoff: policy replaced gate="config\nfile" dry_run=true"#,

@@ -18,7 +18,7 @@ use super::{
     replica::{Replica, Step},
     store::{Action, Store},
 };
-use crate::{Gate, gate::UNNAMED};
+use crate::{Gate, error::UNNAMED};
 
 const RECONNECT_MILLIS: std::ops::Range<u64> = 500..1500;
 
@@ -117,7 +117,7 @@ impl Task {
                 Step::WaitFor(time) => tokio::select! {
                     biased;
                     record = store.published() => replica.heard(record?),
-                    () = self.gate.shared().concerns_peers() => {}
+                    () = self.gate.linked().news.notified() => {}
                     () = sleep(time) => {}
                 },
             }

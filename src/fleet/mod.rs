@@ -10,6 +10,7 @@ mod connection;
 mod link;
 mod log;
 mod names;
+mod peers;
 mod replica;
 mod store;
 

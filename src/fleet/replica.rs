@@ -2,12 +2,11 @@
 
 use std::{mem, time::Duration};
 
-use super::store::{Action, RESPONSE_TIMEOUT, Record, ReplicaId, Stamp};
-use crate::{
-    Gate,
-    gate::State,
-    machine::{HINT_SLACK, News, Outlook, Time, Turn},
+use super::{
+    peers::{HINT_SLACK, News, Outlook, Turn},
+    store::{Action, RESPONSE_TIMEOUT, Record, ReplicaId, Stamp},
 };
+use crate::{Gate, machine::Time};
 
 /// A healthy link says nothing else, so this is how it notices a dead connection.
 const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -69,25 +68,25 @@ impl Replica {
             self.seen.succeeded = record.succeeded;
         }
         self.answered(Action::Read, record);
-        self.gate.shared().update(|state, _| {
-            state.machine.set_grace(Some(GRACE));
-            state.machine.peers_reached(record.period);
+        self.gate.with_peers(|peers, machine, _| {
+            peers.set_grace(Some(GRACE));
+            machine.set_least_next_period(record.period);
         });
     }
 
     pub(super) fn leave(&mut self) {
         self.release_at = None;
-        self.gate.shared().update(|state, _| state.machine.set_grace(None));
+        self.gate.with_peers(|peers, _, _| peers.set_grace(None));
     }
 
     pub(super) fn next_step(&mut self) -> Step {
         loop {
-            let (outlook, news, now) = self.gate.shared().update(|State { machine, .. }, now| {
+            let (outlook, news, now) = self.gate.with_peers(|peers, machine, now| {
                 // Again each time, as a link that this one replaces may have left since.
-                machine.set_grace(Some(GRACE));
-                let outlook = machine.outlook();
+                peers.set_grace(Some(GRACE));
+                let outlook = peers.outlook(machine);
                 // A hint goes first, so that peers don't probe into it.
-                let news = if self.has_hint(&outlook, now) { None } else { machine.take_news() };
+                let news = if self.has_hint(&outlook, now) { None } else { peers.take_news() };
                 (outlook, news, now)
             });
             if self.has_hint(&outlook, now) {
@@ -100,10 +99,10 @@ impl Replica {
                 return Step::Act(Action::Release);
             }
             let ask_at = self.ask_at(&outlook);
-            if ask_at <= now && self.gate.shared().is_wanted() {
+            if ask_at <= now && outlook.is_wanted {
                 return Step::Act(Action::Take { lease: outlook.lease, failed: self.seen.failed });
             } else if ask_at <= now {
-                self.gate.shared().update(|state, _| state.machine.grant_turn(Turn::Open));
+                self.gate.with_peers(|peers, machine, _| peers.grant_turn(machine, Turn::Open));
             } else if self.heartbeat_at <= now {
                 return Step::Act(Action::Read);
             } else {
@@ -142,20 +141,19 @@ impl Replica {
 
     /// Takes in the server's answer to `action`.
     pub(super) fn answered(&mut self, action: Action, record: Record) {
-        let shared = self.gate.shared();
-        let now = shared.now();
+        let now = self.gate.now();
         self.heartbeat_at = now + HEARTBEAT;
         match action {
             Action::Failed { .. } => {
                 (self.seen.failed, self.missed, self.invited) = (record.failed, 0, false);
-                shared.forget_demand();
+                self.gate.with_peers(|peers, machine, _| peers.forget_demand(machine));
             }
             Action::Succeeded => self.seen.succeeded = record.succeeded,
             Action::Take { .. } if record.turn == Some((self.id, Duration::ZERO)) => {
                 self.missed = 0;
-                self.release_at = shared.update(|State { machine, .. }, now| {
-                    machine.grant_turn(Turn::Kept);
-                    let Outlook { due, reservation, .. } = machine.outlook();
+                self.release_at = self.gate.with_peers(|peers, machine, now| {
+                    peers.grant_turn(machine, Turn::Kept);
+                    let Outlook { due, reservation, .. } = peers.outlook(machine);
                     Some(due?.max(now).saturating_add(reservation))
                 });
             }
@@ -183,23 +181,23 @@ impl Replica {
         if holder.is_some_and(|holder| holder != self.id) && holder != before.holder {
             self.missed = self.missed.saturating_add(1);
         }
-        if failed > before.failed {
-            self.invited = false;
-            self.gate.shared().forget_demand();
-        }
-        self.gate.shared().update(|State { machine, rng, .. }, now| {
+        self.gate.with_peers(|peers, machine, now| {
+            if failed > before.failed {
+                self.invited = false;
+                peers.forget_demand(machine);
+            }
             self.hint_ends = now.saturating_add(record.hint_left);
             if hinted > before.hinted {
-                machine.peer_hinted(record.hint_left, now, rng.f64());
+                peers.peer_hinted(machine, record.hint_left, now);
             }
             if succeeded > before.succeeded {
-                machine.peer_succeeded(now);
-                self.invited = machine.outlook().due.is_some();
+                peers.peer_succeeded(machine, now);
+                self.invited = peers.outlook(machine).due.is_some();
             }
             if failed > before.failed.max(succeeded) {
-                machine.peer_failed(record.period, record.wait, now, rng.f64());
+                peers.peer_failed(machine, record.period, record.wait, now);
             }
-            machine.peer_has_turn(record.turn.map(|(_, age)| age), now);
+            peers.peer_has_turn(machine, record.turn.map(|(_, age)| age), now);
         });
     }
 }

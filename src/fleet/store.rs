@@ -5,12 +5,12 @@ use std::{sync::LazyLock, time::Duration};
 use redis::{ErrorKind, RedisResult};
 
 pub(super) use super::connection::RESPONSE_TIMEOUT;
+use super::peers::HINT_SLACK;
 use super::{
     client::FleetClient,
     connection::{CONNECT_TIMEOUT, Connection, Lua, within},
     names::Names,
 };
-use crate::machine::HINT_SLACK;
 
 /// About 31 years. Lua's numbers are exact up to 2^53, and the server's time is added to these.
 const MOST_MICROS: u128 = 10_u128.pow(15);

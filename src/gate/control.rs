@@ -1,45 +1,56 @@
 //! The operator's side of a gate: watching it and overruling it.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::Gate;
-use crate::{Event, Policy, Status};
+use crate::{Phase, Policy, Status, machine::Control, sync::lock};
 
 impl Gate {
-    /// The name in logs and metrics.
+    /// The name in logs, metrics and rejections.
     pub fn name(&self) -> &str {
-        &self.shared().name
+        &self.0.name
     }
 
     /// A snapshot of the phase, the schedule and the counters.
     pub fn status(&self) -> Status {
-        self.shared().status()
-    }
-
-    /// Calls `listener` for each transition from now on, one at a time and in order.
-    ///
-    /// It runs on the thread of a caller, so it should be quick. It may read and control the gate
-    /// that it is handed; capturing a clone instead would keep the gate alive for good. If it
-    /// panics, the gate and the call go on.
-    ///
-    /// ```
-    /// use tower_backoff::{Event, Gate, Policy};
-    ///
-    /// let gate = Gate::named("billing", Policy::default());
-    /// gate.on_event(|gate, event| {
-    ///     if let Event::BackingOff { wait, .. } = event {
-    ///         eprintln!("{} rests for {wait:?}", gate.name());
-    ///     }
-    /// });
-    /// gate.mark_fail();
-    /// ```
-    pub fn on_event(&self, listener: impl Fn(&Gate, Event) + Send + Sync + 'static) {
-        self.shared().lock().listeners.push(Arc::new(listener));
+        let status = self.change(None, |state, now| {
+            let machine = &state.machine;
+            let time_left = match machine.barrier(now).map_or(now, |barrier| barrier.until) {
+                Duration::MAX => Duration::MAX,
+                until => until - now,
+            };
+            Status {
+                phase: machine.phase(),
+                time_left,
+                period: machine.period(),
+                rate: machine.rate(),
+                cause: None,
+                failures: machine.failures(),
+                backoffs: 0,
+                probes: 0,
+                rejections: machine.counts().rejections,
+                waiters: 0,
+            }
+        });
+        // These are written outside the lock, so only now do they include this very change.
+        let in_trouble = match status.phase {
+            Phase::Healthy => false,
+            Phase::Paused => status.rate.is_some() || !status.period.is_zero(),
+            _ => true,
+        };
+        let cause = self.lock().trouble.cause.clone().filter(|_| in_trouble);
+        Status {
+            cause: cause.as_deref().map(str::to_owned),
+            backoffs: self.0.backoffs.load(Relaxed),
+            probes: self.0.probes.load(Relaxed),
+            waiters: self.waiters(),
+            ..status
+        }
     }
 
     /// Holds every call back for `duration`, or with `Duration::MAX` until resumed.
     ///
-    /// This replaces an earlier pause. A running backoff goes on beneath it.
+    /// This never shortens an earlier pause. A running backoff goes on beneath it.
     ///
     /// ```
     /// use std::time::Duration;
@@ -52,39 +63,48 @@ impl Gate {
     /// assert!(gate.can_run());
     /// ```
     pub fn pause(&self, duration: Duration) {
-        self.shared().update(|state, now| {
-            #[cfg(feature = "keyed")]
-            {
-                state.family.paused_itself = true;
-            }
-            state.machine.pause(duration, now);
-        });
+        self.control(&Control::Pause(duration));
     }
 
     /// Ends a pause.
     pub fn resume(&self) {
-        self.shared().update(|state, _| state.machine.resume(false));
+        self.control(&Control::Resume);
     }
 
-    /// Makes the gate healthy at once, ending any backoff, hint, slow start or pause.
+    /// Makes the gate healthy at once, ending any backoff, hint, slow start, pacing or pause.
     ///
     /// Calls in flight no longer count, but for their hints. The counters are kept.
     pub fn reset(&self) {
-        self.shared().update(|state, now| state.machine.reset(now));
+        self.control(&Control::Reset);
     }
 
     /// The policy in force.
     pub fn policy(&self) -> Policy {
-        self.shared().lock().machine.policy().clone()
+        self.read(|machine| machine.policy().clone())
     }
 
-    /// Replaces the policy. A running backoff goes on, cut down to the new limits.
+    /// Replaces the policy. A running backoff goes on, cut down to the new limits, and so does
+    /// pacing if the new policy paces.
     pub fn set_policy(&self, policy: Policy) {
-        self.shared().update(|state, now| {
-            if let Some(seed) = policy.seed {
-                state.rng.seed(seed);
+        self.control(&Control::SetPolicy(policy));
+    }
+
+    fn control(&self, control: &Control) {
+        self.apply(control, true);
+        self.deliver_events();
+    }
+
+    /// Applies an operator's act here and in the plugins, and delivers no event. Unless it is
+    /// `announced`, it has none.
+    pub(crate) fn apply(&self, control: &Control, announced: bool) {
+        let _one_at_a_time = lock(&self.0.controlling);
+        self.update_quietly(|machine, now| {
+            let earlier = machine.events.len();
+            machine.control(control, now);
+            if !announced {
+                machine.events.truncate(earlier);
             }
-            state.machine.set_policy(policy, now);
         });
+        self.0.plugins.iter().for_each(|plugin| plugin.controlled(control));
     }
 }

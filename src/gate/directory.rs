@@ -2,88 +2,129 @@
 //!
 //! Cloning and dropping an `Arc` would be most of a healthy call's cost, and threads would fight
 //! over its count. So a gate takes an entry in a fixed table, and a call carries only the entry's
-//! number. Nearly always, the entry tells it that its success changes nothing.
+//! number. Gates that find the table full go without: their calls hold an `Arc`.
 //!
-//! Gates that find the table full, and those of keys, go without: their calls hold an `Arc`.
+//! A gate whose last handle is dropped while calls are in flight is *adopted* by its entry, and
+//! freed when the last of them has reported.
 
 use std::{
+    mem,
     num::NonZeroU64,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Acquire, Relaxed, Release},
-        },
+        Arc, Weak,
+        atomic::Ordering::{Acquire, Relaxed, Release},
     },
 };
 
-use super::Shared;
+use super::{Gate, Shared, signal::set};
+use crate::{
+    machine::Ticket,
+    sync::{AtomicU64, LISTED_GATES, Mutex, array, global, lock},
+};
 
-const SIZE: usize = 1024;
+const VACANT: u64 = 0;
+const LIVE: u64 = 1;
+const ADOPTED: u64 = 2;
 
-static ENTRIES: [Entry; SIZE] = [const { Entry::vacant() }; SIZE];
+global! {
+    static ENTRIES: [Entry; LISTED_GATES] = array![Entry {
+        state: AtomicU64::new(VACANT),
+        stray_ticket: AtomicU64::new(0),
+        owner: Mutex::new(Owner { generation: 0, live: Weak::new(), adopted: None }),
+    }; LISTED_GATES];
+}
 
 #[repr(align(64))]
 struct Entry {
-    heeds_success: AtomicBool,
-    taken: AtomicBool,
-    owner: Mutex<Option<(Listing, Weak<Shared>)>>,
+    state: AtomicU64,
+    /// The ticket whose errors may be counted as stray, or zero.
+    stray_ticket: AtomicU64,
+    owner: Mutex<Owner>,
 }
 
-/// An entry's index plus a multiple of `SIZE` that is never used again, so that a call can't reach
-/// a later owner of the entry.
+struct Owner {
+    generation: u64,
+    live: Weak<Shared>,
+    adopted: Option<Arc<Shared>>,
+}
+
+/// An entry's index and the generation of its owner, so that a call can't reach a later owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Listing(NonZeroU64);
 
-impl Entry {
-    const fn vacant() -> Self {
-        Self {
-            heeds_success: AtomicBool::new(false),
-            taken: AtomicBool::new(false),
-            owner: Mutex::new(None),
-        }
-    }
-
-    fn owner(&self) -> MutexGuard<'_, Option<(Listing, Weak<Shared>)>> {
-        self.owner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Listing {
-    /// Takes a vacant entry, which the gate must [`vacate`](Self::vacate) when it is dropped.
-    pub(super) fn new(gate: &Weak<Shared>) -> Option<Self> {
-        static GENERATION: AtomicU64 = AtomicU64::new(1);
-        let take = |entry: &Entry| !entry.taken.load(Relaxed) && !entry.taken.swap(true, Acquire);
-        let index = ENTRIES.iter().position(take)?;
-        let listing =
-            Self(NonZeroU64::new(GENERATION.fetch_add(1, Relaxed) * SIZE as u64 + index as u64)?);
-        *listing.entry().owner() = Some((listing, Weak::clone(gate)));
-        Some(listing)
+    /// Takes a vacant entry. Those of a `crowd` get only the upper half of the table.
+    pub(super) fn new(gate: &Weak<Shared>, crowd: bool) -> Option<Self> {
+        let take = |&index: &usize| {
+            let entry = &ENTRIES[index];
+            // Its last call may have reported just as it was adopted, and not noticed.
+            entry.free_if_done();
+            entry.state.load(Relaxed) == VACANT
+                && entry.state.compare_exchange(VACANT, LIVE, Acquire, Relaxed).is_ok()
+        };
+        let index = (if crowd { LISTED_GATES / 2 } else { 0 }..LISTED_GATES).find(take)?;
+        let mut owner = lock(&ENTRIES[index].owner);
+        (owner.generation, owner.live) = (owner.generation + 1, Weak::clone(gate));
+        NonZeroU64::new(owner.generation * LISTED_GATES as u64 + index as u64).map(Self)
     }
 
     pub(super) fn vacate(self) {
-        *self.entry().owner() = None;
-        self.entry().taken.store(false, Release);
+        lock(&self.entry().owner).live = Weak::new();
+        self.entry().state.store(VACANT, Release);
     }
 
-    /// `None` once the gate has been dropped.
-    pub(super) fn gate(self) -> Option<Arc<Shared>> {
-        self.entry().owner().as_ref().filter(|(listing, _)| *listing == self)?.1.upgrade()
+    pub(super) fn adopt(self, gate: Arc<Shared>) {
+        let live = Arc::downgrade(&gate);
+        let mut owner = lock(&self.entry().owner);
+        (owner.live, owner.adopted) = (live, Some(gate));
+        self.entry().state.store(ADOPTED, Release);
+    }
+
+    /// `None` once the gate is gone.
+    pub(super) fn gate(self) -> Option<Gate> {
+        let owner = lock(&self.entry().owner);
+        let is_owner = owner.generation == self.0.get() / LISTED_GATES as u64;
+        is_owner.then(|| owner.live.upgrade().map(Gate))?
+    }
+
+    /// Each call runs this last.
+    #[inline]
+    pub(super) fn leave(self) {
+        self.entry().free_if_done();
+    }
+
+    pub(super) fn allow_stray_errors(self, ticket: Option<Ticket>) {
+        set(&self.entry().stray_ticket, ticket.map_or(0, |ticket| ticket.0.get()));
     }
 
     #[inline]
-    pub(super) fn heeds_success(self) -> bool {
-        self.entry().heeds_success.load(Acquire)
+    pub(super) fn allows_stray_error(self, ticket: Ticket) -> bool {
+        self.entry().stray_ticket.load(Relaxed) == ticket.0.get()
     }
 
-    pub(super) fn set_heeds_success(self, heeds: bool) {
-        if self.heeds_success() != heeds {
-            self.entry().heeds_success.store(heeds, Release);
-        }
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        (self.0.get() % LISTED_GATES as u64) as usize
     }
 
     #[inline]
     fn entry(self) -> &'static Entry {
-        &ENTRIES[self.0.get() as usize % SIZE]
+        &ENTRIES[self.index()]
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn free_if_done(&self) {
+        if self.state.load(Relaxed) == ADOPTED {
+            self.free_adopted_if_done();
+        }
+    }
+
+    #[cold]
+    fn free_adopted_if_done(&self) {
+        let done = lock(&self.owner).adopted.take_if(|gate| gate.tally.counts().in_flight() == 0);
+        // Not under the lock: dropping the gate vacates the entry.
+        mem::drop(done);
     }
 }

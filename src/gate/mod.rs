@@ -1,40 +1,37 @@
 //! The gate: the machine, shared among callers.
+//!
+//! The machine sits behind one lock, and each change to it goes through `shared`. That hands it the
+//! time and the latest counts, makes the change, and then tells everyone else: callers through a
+//! copy in atomics (`signal`), those who wait in `line`, and each `plugin`. No user code runs under
+//! the lock.
+//!
+//! A healthy call never takes that lock. It reads its ticket from the signal, and counts itself and
+//! its success on a cache line of its own thread (`tally`). Its `permit` finds that line through the
+//! `directory`, so it needs no `Arc` either. An error that follows a success is only counted too,
+//! and a rejection reads the signal and the clock. Everything else is decided in `admit`.
 
+mod admit;
 mod control;
-mod counter;
 mod directory;
-#[cfg(feature = "keyed")]
-mod family;
-#[cfg(feature = "redis")]
-mod linked;
-#[cfg(feature = "tracing")]
-mod log;
-#[cfg(feature = "metrics")]
-mod metrics;
-#[cfg(test)]
-mod models;
-mod observe;
+mod events;
+mod line;
+mod nesting;
 mod permit;
+mod plugin;
 mod shared;
 mod signal;
-mod sync;
+mod tally;
 mod waiter;
 
-use std::{fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, future::poll_fn, sync::Arc};
 
-#[cfg(feature = "keyed")]
-pub(crate) use self::family::Children;
 pub use self::permit::Permit;
 pub(crate) use self::{
-    shared::{Shared, State},
+    plugin::{Count, Plugin},
     waiter::Waiter,
 };
-use crate::{
-    Outcome, Policy, Rejected,
-    machine::{Machine, Ticket},
-};
-
-pub(crate) const UNNAMED: &str = "unnamed";
+use self::{shared::Shared, tally::Counter};
+use crate::Rejected;
 
 /// One backoff, shared by all its clones.
 ///
@@ -61,39 +58,29 @@ pub(crate) const UNNAMED: &str = "unnamed";
 pub struct Gate(Arc<Shared>);
 
 impl Gate {
-    /// A healthy gate, called "unnamed" in logs and metrics.
-    pub fn new(policy: Policy) -> Self {
-        Self::named(UNNAMED, policy)
-    }
-
-    /// A healthy gate with a name for logs and metrics.
-    pub fn named(name: impl Into<String>, policy: Policy) -> Self {
-        let rng = policy.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let shared = Shared::new(name.into().into(), Machine::new(policy), rng, None);
-        #[cfg(feature = "metrics")]
-        metrics::register(&shared);
-        Self(shared)
-    }
-
     /// Whether a call would be admitted now. This reserves nothing.
     pub fn can_run(&self) -> bool {
-        let shared = self.shared();
-        shared.free_ticket().is_some()
-            || shared.peek().is_none()
-                && shared.update(|State { machine, .. }, now| {
-                    machine.barrier(now).is_none() || machine.policy().dry_run
-                })
+        let can_run = self.free_ticket().is_some() || self.would_admit();
+        if !can_run {
+            self.0.tally.add(Counter::RefusedChecks);
+        }
+        can_run
     }
 
     /// Reports a failure as of now. During a backoff, it starts the next period.
+    ///
+    /// On a tolerant gate, each success since the last recovery makes up for one mark in a row, up
+    /// to [`passes`](crate::Policy::passes). So a new gate backs off on the first.
     pub fn mark_fail(&self) {
-        self.shared().update(|state, now| state.machine.fail(None, now, state.rng.f64()));
+        self.update(|machine, now| machine.mark_fail(now));
     }
 
     /// Reports a success as of now, which ends a backoff.
     pub fn mark_success(&self) {
-        if self.shared().signal.word().heeds_success() {
-            self.shared().update(|state, now| state.machine.succeed(now));
+        self.0.tally.add(Counter::Calls);
+        self.0.tally.add(Counter::Successes);
+        if self.free_ticket().is_none() {
+            self.update(|machine, now| machine.mark_success(now));
         }
     }
 
@@ -101,81 +88,29 @@ impl Gate {
     ///
     /// # Errors
     ///
-    /// During a backoff or a pause, while another caller probes, or if a slow start is full.
+    /// During a backoff or a pause, while another caller probes, if a slow start is full, or if
+    /// calls are paced and it is not yet this one's turn.
     #[inline]
     pub fn try_enter(&self) -> Result<Permit, Rejected> {
-        let ticket = match self.shared().free_ticket() {
-            Some(ticket) => ticket,
-            None => self.launch_or_count()?,
-        };
-        Ok(self.permit(ticket))
-    }
-
-    #[cold]
-    fn launch_or_count(&self) -> Result<Ticket, Rejected> {
-        self.shared().launch(None).inspect_err(|_| self.shared().count_rejection())
+        match self.launch(None) {
+            Ok(ticket) => Ok(self.permit(ticket)),
+            Err(retry_after) => Err(self.reject(retry_after)),
+        }
     }
 
     /// Waits until a call is admitted, however long that takes.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future loses nothing and holds nobody up.
+    /// Dropping the future gives up its place in the line, and holds nobody up.
     ///
     /// # Panics
     ///
     /// If it has to wait outside a Tokio runtime with timers.
     pub async fn enter(&self) -> Permit {
-        match self.shared().free_ticket() {
-            Some(ticket) => self.permit(ticket),
-            // Boxed, to keep the future of a healthy call small.
-            None => Box::pin(self.wait_to_enter()).await,
-        }
-    }
-
-    async fn wait_to_enter(&self) -> Permit {
-        let mut waiter = pin!(None::<Waiter>);
-        loop {
-            if let Ok(ticket) = self.shared().launch(None) {
-                return self.permit(ticket);
-            }
-            match waiter.as_mut().as_pin_mut() {
-                Some(mut waiter) => _ = poll_fn(|cx| waiter.as_mut().poll(cx)).await,
-                None => waiter.set(Some(Waiter::new(self, Duration::MAX, usize::MAX))),
-            }
-        }
-    }
-
-    /// Waits until a call is admitted, runs `call`, and counts an `Err` as a failure.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future drops `call`, and cancels it as dropping a [`Permit`] does.
-    ///
-    /// # Panics
-    ///
-    /// If it has to wait outside a Tokio runtime with timers.
-    pub async fn run<T, E>(&self, call: impl IntoFuture<Output = Result<T, E>>) -> Result<T, E> {
-        let permit = self.enter().await;
-        let result = call.await;
-        permit.report(Outcome::of(&result));
-        result
-    }
-
-    #[inline]
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0
-    }
-
-    #[inline]
-    pub(crate) fn permit(&self, ticket: Ticket) -> Permit {
-        Permit::new(&self.0, ticket)
-    }
-}
-
-impl From<Policy> for Gate {
-    fn from(policy: Policy) -> Self {
-        Self::new(policy)
+        let mut waiter = None;
+        let entered = poll_fn(|cx| self.poll_enter(&mut waiter, None, cx)).await;
+        entered.expect("a wait without a limit is never rejected")
     }
 }
 
@@ -185,15 +120,9 @@ impl From<&Gate> for Gate {
     }
 }
 
-impl Default for Gate {
-    fn default() -> Self {
-        Self::new(Policy::default())
-    }
-}
-
 impl fmt::Debug for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let phase = self.shared().lock().machine.phase();
+        let phase = self.read(|machine| machine.phase());
         f.debug_struct("Gate").field("name", &self.name()).field("phase", &phase).finish()
     }
 }

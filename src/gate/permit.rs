@@ -1,62 +1,74 @@
 //! The right to make one call.
 
-use std::{fmt, mem, num::NonZeroU64, sync::Arc, time::Duration};
+use std::{error::Error, fmt, mem, time::Duration};
 
-use super::{Shared, directory::Listing, signal::nanos};
+use super::{Count, Gate, directory::Listing, nesting::Scope, signal::nanos, tally::Counter};
 use crate::{
     Outcome,
-    machine::{Role, Ticket},
+    cause::Chain,
+    machine::{Flag, Role, Ticket},
 };
 
 /// The right to make one call, and the way to report how it went.
 ///
-/// Dropping a permit cancels the call, which counts as neither success nor failure unless
-/// [`Policy::slow_call`](crate::Policy::slow_call) has passed. After a cancelled probe, the next
-/// one follows after the policy's `min`. A permit need not keep its gate alive: once the last
-/// [`Gate`](crate::Gate) is dropped, there is no backoff left to report to.
+/// Dropping a permit says that the caller [gave up](Outcome::GaveUp). That is neither a success
+/// nor a failure, unless [`Policy::slow_call`](crate::Policy::slow_call) has passed. But a tolerant
+/// gate backs off when many callers give up and nothing is answered.
 ///
 /// ```
+/// use std::time::Duration;
 /// use tower_backoff::{Gate, Policy};
 ///
-/// let gate = Gate::new(Policy::default());
+/// let gate = Gate::new(Policy::strict(Duration::from_secs(1), Duration::from_secs(10)));
 /// let permit = gate.try_enter()?;
 /// match std::fs::read("missing.toml") {
 ///     Ok(_) => permit.succeed(),
-///     Err(_) => permit.fail(),
+///     Err(error) => permit.fail_with(&error),
 /// }
 /// assert!(gate.try_enter().is_err());
 /// # Ok::<(), tower_backoff::Rejected>(())
 /// ```
-#[must_use = "dropping a permit cancels the call"]
-pub struct Permit(Kind);
+#[must_use = "dropping a permit gives the call up"]
+pub struct Permit(
+    /// `None` once it has been reported.
+    Option<(Ticket, Owner)>,
+);
 
-enum Kind {
-    /// An ordinary call, for which being dropped means nothing.
-    Light(Listing, Ticket),
-    Tracked(Tracked),
+enum Owner {
+    /// For an ordinary call that is not timed.
+    Listed(Listing),
+    /// With the nanosecond at which the call began, if it is timed.
+    Held(Gate, u64),
 }
 
-struct Tracked {
-    shared: Arc<Shared>,
-    ticket: Ticket,
-    /// One more than the nanosecond at which the call began, if `slow_call` is on.
-    started: Option<NonZeroU64>,
+const UNTIMED: u64 = u64::MAX;
+
+impl Gate {
+    #[inline]
+    pub(crate) fn permit(&self, ticket: Ticket) -> Permit {
+        match self.0.tally.listing {
+            Some(listing) if ticket.is(Role::Ordinary) && !ticket.has(Flag::Timed) => {
+                listing.add(Counter::Calls);
+                Permit(Some((ticket, Owner::Listed(listing))))
+            }
+            _ => {
+                let started = self.start_held_call(ticket);
+                Permit(Some((ticket, Owner::Held(self.clone(), started))))
+            }
+        }
+    }
+
+    fn start_held_call(&self, ticket: Ticket) -> u64 {
+        if ticket.is(Role::Uncounted) {
+            self.count(Count::Rejection);
+        } else {
+            self.0.tally.add(Counter::Calls);
+        }
+        if ticket.has(Flag::Timed) { nanos(self.now()) } else { UNTIMED }
+    }
 }
 
 impl Permit {
-    #[inline]
-    pub(super) fn new(shared: &Arc<Shared>, ticket: Ticket) -> Self {
-        let timed = shared.signal.word().is_timed();
-        Self(match shared.signal.listing {
-            Some(listing) if ticket.is(Role::Ordinary) && !timed => Kind::Light(listing, ticket),
-            _ => Kind::Tracked(Tracked {
-                started: if timed { start_timing(shared) } else { None },
-                shared: Arc::clone(shared),
-                ticket,
-            }),
-        })
-    }
-
     /// Reports that the call succeeded.
     #[inline]
     pub fn succeed(self) {
@@ -69,101 +81,207 @@ impl Permit {
         self.report(Outcome::Failure);
     }
 
+    /// Reports that the call failed, with the error to show as the [cause](crate::Status::cause) if
+    /// this starts a backoff or pacing.
+    #[inline]
+    pub fn fail_with(self, error: &dyn Error) {
+        self.report_with(Outcome::Failure, &Chain(error));
+    }
+
     /// Reports any outcome, such as a failure with a hint.
     #[inline]
-    pub fn report(self, outcome: Outcome) {
-        match (self.0, outcome) {
-            (Kind::Light(listing, _), Outcome::Success) if !listing.heeds_success() => {}
-            (Kind::Light(..), Outcome::Ignore) => {}
-            (Kind::Light(listing, ticket), outcome) => record(listing, ticket, outcome),
-            (Kind::Tracked(tracked), outcome) => tracked.finish(outcome),
+    pub fn report(mut self, outcome: Outcome) {
+        self.finish(outcome, None);
+    }
+
+    /// Reports that a connection or a stream is up. That is a success now, and a failure that is
+    /// reported later still counts. Dropping the permit after this means nothing.
+    ///
+    /// If a connection ends a backoff and then breaks within a second, or within the period if that
+    /// is longer, it was a failed probe. So a server that accepts and drops sees growing waits.
+    #[inline]
+    pub fn established(&mut self) {
+        match &mut self.0 {
+            Some((ticket, _)) if ticket.has(Flag::Established) => {}
+            Some((ticket, Owner::Listed(listing))) => {
+                listing.add(Counter::Successes);
+                listing.leave();
+                *ticket = ticket.with(Flag::Established);
+            }
+            _ => self.establish_held(),
+        }
+    }
+
+    fn establish_held(&mut self) {
+        self.fail_if_slow();
+        if let Some((ticket, Owner::Held(gate, _))) = &mut self.0
+            && !ticket.is(Role::Uncounted)
+        {
+            gate.0.tally.add(Counter::Successes);
+            if ticket.holds_slot() {
+                *ticket = gate.update(|machine, now| machine.establish(*ticket, now));
+            }
+            *ticket = ticket.with(Flag::Established);
+        }
+    }
+
+    /// `cause` is formatted only if the outcome starts a backoff or pacing.
+    #[inline]
+    pub(crate) fn report_with(mut self, outcome: Outcome, cause: &dyn fmt::Display) {
+        self.finish(outcome, Some(cause));
+    }
+
+    /// Takes the call out, and leaves a permit that does nothing.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        Self(self.0.take())
+    }
+
+    /// Runs the inner service. Whatever meets the same gate meanwhile is part of this call, and a
+    /// panic is its failure.
+    #[inline(always)]
+    pub(crate) fn during<T>(&mut self, inner: impl FnOnce() -> T) -> T {
+        struct FailOnPanic<'a>(&'a mut Permit);
+
+        impl Drop for FailOnPanic<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.take().report_with(Outcome::Failure, &"the call panicked");
+            }
+        }
+
+        let _scope: Option<Scope> = match &self.0 {
+            Some((ticket, Owner::Held(gate, _))) => gate.scope(*ticket),
+            _ => None,
+        };
+        let guard = FailOnPanic(self);
+        let result = inner();
+        mem::forget(guard);
+        result
+    }
+
+    #[inline]
+    fn finish(&mut self, outcome: Outcome, cause: Option<&dyn fmt::Display>) {
+        match (self.0.take(), outcome) {
+            (Some((ticket, Owner::Listed(listing))), Outcome::Success) => {
+                if !ticket.has(Flag::Established) {
+                    listing.add(Counter::Successes);
+                    listing.leave();
+                }
+            }
+            (Some((ticket, owner)), outcome) => owner.finish(ticket, outcome, cause),
+            (None, _) => {}
+        }
+    }
+
+    /// Ends the timing of the call, with a failure if it has been too slow.
+    fn fail_if_slow(&mut self) {
+        if let Some((_, Owner::Held(gate, started))) = &mut self.0
+            && gate.overrun(mem::replace(started, UNTIMED)) > Some(Duration::ZERO)
+        {
+            self.finish(Outcome::Failure, Some(&TOO_SLOW));
         }
     }
 }
 
-#[cfg(feature = "grpc")]
+/// For presets.
+#[allow(dead_code, reason = "which of these are used depends on the features")]
 impl Permit {
+    /// Whether the gate had met a hint or an overload when it admitted this call.
+    #[inline]
+    pub(crate) fn has_met_hint(&self) -> bool {
+        self.0.as_ref().is_some_and(|(ticket, _)| ticket.has(Flag::MetHint))
+    }
+
     /// The answer has begun, and how long it goes on is no measure of slowness. `None` if it began
     /// too late, which has been reported.
     #[inline]
-    pub(crate) fn into_stream(mut self) -> Option<Self> {
-        if let Kind::Tracked(tracked) = &mut self.0 {
-            if tracked.is_slow() {
-                self.fail();
-                return None;
-            }
-            tracked.started = None;
+    pub(crate) fn stop_timing(mut self) -> Option<Self> {
+        if self.0.as_ref().is_some_and(|(ticket, _)| ticket.has(Flag::Timed)) {
+            self.fail_if_slow();
         }
-        Some(self)
+        self.0.is_some().then_some(self)
     }
+}
 
-    /// A message has arrived. If others wait for this call, that is its success.
+impl Drop for Permit {
     #[inline]
-    pub(crate) fn prove(&mut self) {
-        if let Kind::Tracked(Tracked { shared, ticket, .. }) = &mut self.0
-            && ticket.holds_slot()
-        {
-            *ticket = shared.update(|state, now| state.machine.prove(*ticket, now));
+    fn drop(&mut self) {
+        if let Some((ticket, owner)) = self.0.take() {
+            owner.finish(ticket, Outcome::GaveUp, None);
         }
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Kind::Light(_, ticket) | Kind::Tracked(Tracked { ticket, .. })) = &self.0;
-        f.debug_struct("Permit").field("probe", &ticket.is(Role::Probe)).finish_non_exhaustive()
+        let is_probe = self.0.as_ref().is_some_and(|(ticket, _)| ticket.is(Role::Probe));
+        f.debug_struct("Permit").field("probe", &is_probe).finish_non_exhaustive()
     }
 }
 
-impl Tracked {
-    /// How far the call has run past `slow_call`, once it has reached it.
-    fn overrun(&self) -> Option<Duration> {
-        let started = Duration::from_nanos(self.started?.get() - 1);
-        self.shared.now().saturating_sub(started).checked_sub(self.shared.signal.slow_call())
-    }
+const TOO_SLOW: &str = "the call took longer than `slow_call`";
 
-    fn is_slow(&self) -> bool {
-        self.overrun() > Some(Duration::ZERO)
-    }
-
-    fn finish(mut self, outcome: Outcome) {
-        let outcome = match outcome {
-            Outcome::Success | Outcome::Ignore if self.is_slow() => Outcome::Failure,
-            outcome => outcome,
-        };
-        // Leaves nothing for `drop` to cancel.
-        let ticket = mem::replace(&mut self.ticket, Ticket::UNHEEDED);
-        self.started = None;
-        let matters = match outcome {
-            _ if ticket.is(Role::Unheeded) => false,
-            Outcome::Success => self.shared.signal.word().heeds_success(),
-            Outcome::Ignore => ticket.holds_slot(),
-            Outcome::Failure | Outcome::RetryAfter(_) => true,
-        };
-        if matters {
-            self.shared.record(ticket, outcome);
+impl Owner {
+    #[inline(never)]
+    fn finish(self, ticket: Ticket, outcome: Outcome, cause: Option<&dyn fmt::Display>) {
+        match self {
+            Self::Held(_, _) if ticket.is(Role::Uncounted) => {}
+            Self::Held(gate, started) => {
+                let (outcome, cause) = match (outcome, gate.overrun(started)) {
+                    (Outcome::Success | Outcome::Ignore, Some(Duration::ZERO)) => (outcome, cause),
+                    (Outcome::Success | Outcome::Ignore | Outcome::GaveUp, Some(_)) => {
+                        (Outcome::Failure, Some(&TOO_SLOW as _))
+                    }
+                    _ => (outcome, cause),
+                };
+                if count(ticket, outcome, |counter| gate.0.tally.add(counter)) {
+                    gate.record(ticket, outcome, cause);
+                }
+            }
+            Self::Listed(listing) => {
+                let is_stray = outcome == Outcome::Failure
+                    && listing.allows_stray_error(ticket)
+                    && listing.add_stray_error();
+                if !is_stray {
+                    // Looked up before the call is counted as over, while the gate is sure to last.
+                    let gate = matters(ticket, outcome).then(|| listing.gate()).flatten();
+                    count(ticket, outcome, |counter| listing.add(counter));
+                    gate.inspect(|gate| gate.record(ticket, outcome, cause));
+                }
+                listing.leave();
+            }
         }
     }
 }
 
-impl Drop for Tracked {
-    fn drop(&mut self) {
-        if self.overrun().is_some() {
-            self.shared.record(self.ticket, Outcome::Failure);
-        } else if self.ticket.holds_slot() {
-            self.shared.update(|state, now| state.machine.cancel(self.ticket, now));
-        }
+/// Counts the end of a call, and returns whether the machine must hear of it.
+fn count(ticket: Ticket, outcome: Outcome, add: impl FnOnce(Counter)) -> bool {
+    match outcome {
+        _ if ticket.has(Flag::Established) => {}
+        Outcome::Success | Outcome::QuotaSpent(_) => add(Counter::Successes),
+        Outcome::Ignore => add(Counter::Ignored),
+        _ => add(Counter::Recorded),
+    }
+    matters(ticket, outcome)
+}
+
+fn matters(ticket: Ticket, outcome: Outcome) -> bool {
+    match outcome {
+        Outcome::Success | Outcome::Ignore => ticket.holds_slot(),
+        Outcome::GaveUp => !ticket.has(Flag::Established),
+        _ => true,
     }
 }
 
-#[cold]
-fn record(listing: Listing, ticket: Ticket, outcome: Outcome) {
-    if let Some(shared) = listing.gate() {
-        shared.record(ticket, outcome);
+impl Gate {
+    /// How far a timed call has run past `slow_call`, once it has reached it.
+    fn overrun(&self, started: u64) -> Option<Duration> {
+        let started = Duration::from_nanos(Some(started).filter(|&nanos| nanos != UNTIMED)?);
+        self.now().saturating_sub(started).checked_sub(self.slow_call())
     }
-}
 
-#[cold]
-fn start_timing(shared: &Shared) -> Option<NonZeroU64> {
-    NonZeroU64::new(nanos(shared.now()) + 1)
+    fn record(&self, ticket: Ticket, outcome: Outcome, cause: Option<&dyn fmt::Display>) {
+        self.change(cause, |state, now| state.machine.record(ticket, outcome, now));
+    }
 }

@@ -1,192 +1,243 @@
-//! The machine behind its lock, with the clock and the chance that it needs.
+//! The machine behind its lock, and the one way to change it.
 
 use std::{
-    mem,
-    sync::{Arc, PoisonError},
+    fmt, mem,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    task::Waker,
+    time::Duration,
 };
 
-use tokio::{sync::Notify, time::Instant};
+use fastrand::Rng;
+use tokio::time::Instant;
 
 use super::{
-    counter::THREAD_GROUPS,
+    Count, Gate,
     directory::Listing,
-    observe::{Counters, Listener},
+    events::Events,
+    line::Line,
+    plugin::Plugins,
     signal::Signal,
-    sync::{Mutex, MutexGuard, Padded},
+    tally::{Counter, Tally},
+    waiter::Watchdog,
 };
 use crate::{
-    Outcome, Rejected,
-    machine::{Machine, Ticket, Time, Wake},
+    Event, Policy,
+    cause::Reason,
+    error::ShortName,
+    machine::{Machine, Time},
+    sync::{Mutex, MutexGuard, lock},
 };
 
-/// Waking everyone for each slot of a slow start is quadratic, so it is only done for so many.
-const FEW_WAITERS: usize = 64;
-
-/// What all clones of a gate and all of its calls share.
-#[repr(C)] // Keeps `signal` beside the `Arc`'s count, so that one prefetch brings both.
-pub(crate) struct Shared {
-    pub(super) signal: Padded<Signal>,
+/// What all clones of a gate share.
+#[repr(C, align(64))] // Keeps what each call reads apart from the `Arc`'s count and from the lock.
+pub(super) struct Shared {
+    pub(super) signal: Signal,
+    pub(super) tally: Tally,
     pub(super) origin: Instant,
+    pub(super) plugins: Plugins,
+    pub(super) short_name: ShortName,
     pub(super) name: Box<str>,
-    pub(super) changed: Arc<Notify>,
-    pub(super) counters: Counters,
-    #[cfg(feature = "redis")]
-    pub(super) linked: super::linked::Linked,
-    /// The gate that this one follows and counts towards, if it is a key's.
-    pub(super) parent: Option<Arc<Shared>>,
-    /// No user code runs while this is held.
-    state: Padded<Mutex<State>>,
+    pub(super) backoffs: AtomicU64,
+    pub(super) probes: AtomicU64,
+    pub(super) waiters: AtomicUsize,
+    pub(super) watchdog: Watchdog,
+    /// Held while an operator's act reaches the machine and the plugins.
+    pub(super) controlling: Mutex<()>,
+    pub(super) state: Mutex<State>,
 }
 
-pub(crate) struct State {
-    pub(crate) machine: Machine,
-    pub(crate) rng: fastrand::Rng,
-    pub(super) listeners: Vec<Listener>,
-    #[cfg(feature = "keyed")]
-    pub(super) family: super::family::Family,
-    /// Whether some thread is delivering events. One at a time keeps them in order.
-    pub(super) delivering: bool,
+pub(super) struct State {
+    pub(super) machine: Machine,
+    pub(super) line: Line,
+    pub(super) events: Events,
+    pub(super) trouble: Trouble,
+}
+
+/// How the latest backoff or pacing began.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Trouble {
+    pub(super) cause: Option<Arc<str>>,
+    began: Time,
+    rejections_before: u64,
 }
 
 impl Shared {
-    pub(super) fn new(
-        name: Box<str>,
-        machine: Machine,
-        rng: fastrand::Rng,
-        parent: Option<Arc<Self>>,
-    ) -> Arc<Self> {
-        let state = State {
-            machine,
-            rng,
-            listeners: Vec::new(),
-            #[cfg(feature = "keyed")]
-            family: super::family::Family::default(),
-            delivering: false,
-        };
-        // Keys are many and spread the threads among them, so their gates are kept small.
-        let is_root = parent.is_none();
-        let shared = Arc::new_cyclic(|shared| Self {
-            signal: Padded(Signal::new(if is_root { Listing::new(shared) } else { None })),
-            origin: parent.as_ref().map_or_else(Instant::now, |parent| parent.origin),
+    fn new(name: Box<str>, machine: Machine, origin: Instant, listing: Option<Listing>) -> Self {
+        let (line, events, trouble) = Default::default();
+        Self {
+            signal: Signal::default(),
+            tally: Tally::new(listing),
+            origin,
+            plugins: Plugins::default(),
+            short_name: ShortName::new(&name),
             name,
-            changed: Arc::default(),
-            counters: Counters::new(if is_root { *THREAD_GROUPS } else { 1 }),
-            #[cfg(feature = "redis")]
-            linked: super::linked::Linked::default(),
-            parent,
-            state: Padded(Mutex::new(state)),
-        });
-        // Not `update`: that can deliver events, and the parent's lock may be held.
-        shared.signal.publish(&shared.lock().machine, Time::ZERO);
-        shared
+            backoffs: AtomicU64::new(0),
+            probes: AtomicU64::new(0),
+            waiters: AtomicUsize::new(0),
+            watchdog: Watchdog::default(),
+            controlling: Mutex::new(()),
+            state: Mutex::new(State { machine, line, events, trouble }),
+        }
+    }
+}
+
+/// Calls in flight hold no `Arc`, so the directory keeps the gate until they have reported.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let Some(listing) = self.tally.listing else { return };
+        if self.tally.counts().in_flight() == 0 {
+            return listing.vacate();
+        }
+        let blank = Machine::new(Policy::default(), Rng::with_seed(0));
+        listing.adopt(Arc::new(mem::replace(self, Self::new("".into(), blank, self.origin, None))));
+    }
+}
+
+impl Gate {
+    /// A gate without plugins. One of a `crowd` leaves room in the directory for those that aren't.
+    pub(crate) fn bare(name: String, machine: Machine, origin: Instant, crowd: bool) -> Self {
+        let gate = Self(Arc::new_cyclic(|shared| {
+            Shared::new(name.into(), machine, origin, Listing::new(shared, crowd))
+        }));
+        gate.publish(&gate.lock(), Time::ZERO);
+        gate
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Time {
-        Instant::now().saturating_duration_since(self.origin)
+        Instant::now().saturating_duration_since(self.0.origin)
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 
-    /// Changes the machine, then tells callers, waiters and listeners.
-    pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        let mut state = self.lock();
-        // Read under the lock, so that the machine never sees time run backwards.
-        let now = self.now();
-        state.machine.catch_up(now);
-        let result = change(&mut state, now);
-        self.publish(state, now);
+    /// Looks at the machine as the last change left it.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Machine) -> T) -> T {
+        read(&self.lock().machine)
+    }
+
+    /// Changes the machine, and tells everyone.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Machine, Time) -> T) -> T {
+        self.change(None, |state, now| change(&mut state.machine, now))
+    }
+
+    /// As [`update`](Self::update), but leaves the events to the next caller, so that no user code
+    /// runs.
+    pub(crate) fn update_quietly(&self, change: impl FnOnce(&mut Machine, Time)) {
+        self.change_without_delivery(None, |state, now| change(&mut state.machine, now));
+    }
+
+    /// `detail` tells of the call behind the change, in case that begins a backoff or pacing.
+    pub(super) fn change<T>(
+        &self,
+        detail: Option<&dyn fmt::Display>,
+        change: impl FnOnce(&mut State, Time) -> T,
+    ) -> T {
+        let (result, has_events) = self.change_without_delivery(detail, change);
+        if has_events {
+            self.deliver_events();
+        }
         result
     }
 
-    fn publish(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Time) {
-        self.signal.publish(&state.machine, now);
-        #[cfg(feature = "redis")]
-        let concerns_peers = state.machine.concerns_peers();
-        let wake = state.machine.take_wake();
-        let deliver =
-            !state.machine.events.is_empty() && !mem::replace(&mut state.delivering, true);
-        drop(state);
-        match wake {
-            Wake::Nobody => {}
-            Wake::Some(count) if self.counters.waiters() > FEW_WAITERS => {
-                (0..count).for_each(|_| self.changed.notify_one());
+    /// Also returns whether events are waiting.
+    fn change_without_delivery<T>(
+        &self,
+        detail: Option<&dyn fmt::Display>,
+        change: impl FnOnce(&mut State, Time) -> T,
+    ) -> (T, bool) {
+        let mut guard = self.lock();
+        let state = &mut *guard;
+        // Read under the lock, so that the machine never sees time run backwards.
+        let (now, counts, waiters) = (self.now(), self.0.tally.counts(), state.line.len());
+        let rate = state.machine.rate();
+        state.machine.catch_up(counts, waiters, now);
+        let result = change(state, now);
+        self.0.plugins.iter().for_each(|plugin| plugin.changed(&mut state.machine, now));
+
+        let events = mem::take(&mut state.machine.events);
+        state.events.add(&events);
+        let reason = state.machine.reason.take();
+        if reason.is_some() {
+            state.trouble =
+                Trouble { cause: None, began: now, rejections_before: counts.rejections };
+            state.events.hold();
+        }
+        let woken = state.review_line(now);
+        self.publish(state, now);
+        let (joined, has_events) = (state.line.len().wrapping_sub(waiters), state.events.is_due());
+        let rate_changed = state.machine.rate() != rate;
+        drop(guard);
+
+        for event in &events {
+            match event {
+                Event::BackingOff { .. } => self.count(Count::Backoff),
+                Event::Probing => self.count(Count::Probe),
+                _ => {}
             }
-            Wake::Some(_) | Wake::All => self.changed.notify_waiters(),
         }
-        #[cfg(feature = "redis")]
-        if concerns_peers {
-            self.linked.news.notify_one();
+        if joined != 0 {
+            self.count(Count::Waiters(joined as isize));
         }
-        if deliver {
-            self.deliver_events();
+        if rate_changed {
+            self.count(Count::RateChange);
         }
+        woken.into_iter().for_each(Waker::wake);
+        if let Some(reason) = reason {
+            self.explain(reason, detail, now);
+        }
+        (result, has_events || reason.is_some())
     }
 
-    /// The ticket for a call, if the gate is healthy.
+    /// Formats the cause, which runs user code. Its event is held back until then.
+    #[cold]
+    fn explain(&self, reason: Reason, detail: Option<&dyn fmt::Display>, began: Time) {
+        let cause = catch_unwind(AssertUnwindSafe(|| reason.describe(detail)));
+        let cause = cause.unwrap_or_else(|_| reason.describe(None));
+        let mut state = self.lock();
+        if state.trouble.began == began {
+            state.trouble.cause = Some(cause.into());
+        }
+        state.events.release();
+    }
+
+    /// Adds to the gate's totals, and tells the plugins.
     #[inline]
-    pub(crate) fn free_ticket(&self) -> Option<Ticket> {
-        self.signal.word().free_ticket()
-    }
-
-    /// The rejection for a call now, if that is clear without the lock.
-    #[inline]
-    pub(crate) fn peek(&self) -> Option<Rejected> {
-        let word = self.signal.word();
-        if word.free_ticket().is_some() || word.is_dry_run() {
-            return None;
+    pub(crate) fn count(&self, count: Count) {
+        match count {
+            Count::Backoff => _ = self.0.backoffs.fetch_add(1, Relaxed),
+            Count::Probe => _ = self.0.probes.fetch_add(1, Relaxed),
+            Count::Rejection => self.0.tally.add(Counter::Rejections),
+            Count::Waiters(joined) => _ = self.0.waiters.fetch_add(joined as usize, Relaxed),
+            Count::RateChange | Count::Ungated => {}
         }
-        self.known_rejection()
+        self.0.plugins.iter().for_each(|plugin| plugin.counted(self, count));
+    }
+}
+
+/// For plugins.
+#[allow(dead_code, reason = "which of these are used depends on the features")]
+impl Gate {
+    /// A new gate with this one's policy, pause and clock, and none of its plugins.
+    pub(crate) fn fork(&self, name: String) -> Self {
+        let machine = self.lock().machine.fork(self.now());
+        Self::bare(name, machine, self.0.origin, true)
     }
 
-    #[inline]
-    fn known_rejection(&self) -> Option<Rejected> {
-        #[cfg(feature = "redis")]
-        self.linked.note_demand();
-        self.signal.rejection(self.now())
+    /// Whether any other handle or any call of this gate exists.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1 || self.0.tally.counts().in_flight() > 0
     }
 
-    /// Sets a place aside for a call that is about to be made.
-    pub(crate) fn reserve(self: &Arc<Self>) -> Option<Ticket> {
-        self.free_ticket().or_else(|| {
-            self.update(|State { machine, .. }, now| {
-                machine.reserve(now).ok().or(machine.policy().dry_run.then_some(Ticket::UNHEEDED))
-            })
-        })
-    }
-
-    /// Gives back a reservation on which no call was made.
-    pub(crate) fn release(self: &Arc<Self>, ticket: Ticket) {
-        if ticket.holds_slot() {
-            self.update(|state, now| state.machine.vacate(ticket, now));
-        }
-    }
-
-    /// Admits a call. The caller counts a rejection if it acts on it.
-    pub(crate) fn launch(self: &Arc<Self>, held: Option<Ticket>) -> Result<Ticket, Rejected> {
-        if let Some(ticket) = self.free_ticket() {
-            return Ok(ticket);
-        }
-        let known = match held {
-            Some(ticket) if ticket.holds_slot() => None,
-            _ => self.known_rejection(),
-        };
-        let launched = match known {
-            Some(rejected) => Err(rejected),
-            None => self.update(|state, now| {
-                state.machine.launch(held, now).map_err(|barrier| barrier.rejection(now))
-            }),
-        };
-        if launched.is_err() && self.signal.word().is_dry_run() {
-            self.count_rejection();
-            return Ok(Ticket::UNHEEDED);
-        }
-        launched
-    }
-
-    pub(crate) fn record(self: &Arc<Self>, ticket: Ticket, outcome: Outcome) {
-        self.update(|state, now| state.machine.record(ticket, outcome, now, state.rng.f64()));
+    /// The cause of the latest backoff or pacing, and the time and rejections since it began.
+    pub(crate) fn trouble(&self) -> (Option<Arc<str>>, Duration, u64) {
+        let Trouble { cause, began, rejections_before } = self.lock().trouble.clone();
+        let rejections = self.0.tally.counts().rejections.saturating_sub(rejections_before);
+        (cause, self.now().saturating_sub(began), rejections)
     }
 }

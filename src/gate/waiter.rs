@@ -1,106 +1,238 @@
-//! Waiting for the gate. Each waiter has its own timer, so none depends on another.
+//! One caller's wait in the line, and the timers that go with it.
 
 use std::{
+    mem,
     pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    task::{Context, Poll, Wake, Waker, ready},
     time::Duration,
 };
 
 use pin_project_lite::pin_project;
 use tokio::{
-    sync::futures::OwnedNotified,
+    task::unconstrained,
     time::{Sleep, sleep_until},
 };
 
-use super::{Gate, Shared, shared::State};
-use crate::{Phase, Rejected, machine::Time};
+use super::{Count, Gate, Permit, Shared, line::Place, shared::State};
+use crate::{
+    Rejected,
+    machine::{Role, Ticket, Time},
+    sync::{Mutex, lock},
+};
 
 /// Instants overflow and timers panic far out, so a longer wait is slept in pieces.
 const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How late the first in line may be before it counts as abandoned, unless `min` is shorter.
+const LONGEST_GRACE: Duration = Duration::from_millis(100);
 /// A handle polled this long after its deadline was left by the caller who began the wait.
 const ABANDONED: Duration = Duration::from_secs(1);
 
 pin_project! {
     pub(crate) struct Waiter {
-        place: Place,
-        max_wait: Duration,
-        deadline: Time,
-        // The epoch when this last went to sleep.
-        epoch: Option<u64>,
-        // How long this last slept in a slow start.
-        nap: Option<Duration>,
+        wait: Wait,
         #[pin]
-        changed: OwnedNotified,
-        #[pin]
-        timer: Sleep,
+        timer: Option<Sleep>,
     }
 }
 
-/// Counts as one of the gate's waiters until dropped.
-struct Place {
-    shared: Arc<Shared>,
-    over_limit: bool,
+struct Wait {
+    gate: Gate,
+    /// `None` for a caller who is never rejected, not even by a full line.
+    max_wait: Option<Duration>,
+    /// Set by the first poll, and kept until the waiter is dropped.
+    place: Option<Place>,
+    deadline: Time,
+    /// What a call would have carried at the last poll. It changes as the gate moves on.
+    last_seen: Option<Ticket>,
+    /// Whether it may be in the line. A roll call takes it out without its knowing.
+    joined: bool,
 }
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.shared.remove_waiter();
-    }
+enum Step {
+    Done(Result<Ticket, Duration>),
+    SleepUntil(Time),
 }
 
 impl Waiter {
-    /// A waiter that is rejected if `max_waiters` are there before it.
-    pub(crate) fn limited(gate: &Gate, max_wait: Duration) -> Self {
-        let limit = gate.shared().lock().machine.policy().max_waiters;
-        Self::new(gate, max_wait, limit)
-    }
-
-    pub(super) fn new(gate: &Gate, max_wait: Duration, limit: usize) -> Self {
-        let shared = gate.shared();
+    pub(crate) fn new(gate: &Gate, max_wait: Option<Duration>) -> Self {
+        let (gate, deadline) = (gate.clone(), Time::MAX);
         Self {
-            max_wait,
-            deadline: shared.now().saturating_add(max_wait),
-            epoch: None,
-            nap: None,
-            changed: Arc::clone(&shared.changed).notified_owned(),
-            timer: sleep_until(shared.origin),
-            place: Place { over_limit: shared.add_waiter() > limit, shared: Arc::clone(shared) },
+            wait: Wait { gate, max_wait, place: None, deadline, last_seen: None, joined: false },
+            timer: None,
         }
     }
 
-    /// Ready once a call would be admitted, which it does not reserve, or once waiting is futile.
-    pub(crate) fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
+    /// Ready with a reservation, or with the time to come back once waiting is futile. It may be
+    /// polled again if the reservation is lost, and then has its old place.
+    pub(crate) fn poll_reserve(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Ticket, Duration>> {
         let mut this = self.project();
-        let shared = &this.place.shared;
+        let gate = this.wait.gate.clone();
         loop {
-            // Listen first and look second, so that no change falls in between.
-            while this.changed.as_mut().poll(cx).is_ready() {
-                this.changed.set(Arc::clone(&shared.changed).notified_owned());
-            }
-            let (barrier, epoch, phase, now) = shared.update(|State { machine, .. }, now| {
-                let barrier = machine.barrier(now).filter(|_| !machine.policy().dry_run);
-                (barrier, machine.epoch(), machine.phase(), now)
+            let (outer, mut waker) = (gate.outer_ticket(), Some(cx.waker().clone()));
+            let (step, watchdog_moved) = gate.change(None, |state, now| {
+                let before = state.line.roll_call_at;
+                (this.wait.step(state, outer, &mut waker, now), state.line.roll_call_at != before)
             });
-            let Some(barrier) = barrier else { return Poll::Ready(Ok(())) };
-
-            let moved_on = this.epoch.replace(epoch) != Some(epoch);
-            if moved_on && now.saturating_sub(*this.deadline) >= ABANDONED {
-                *this.deadline = now.saturating_add(*this.max_wait);
+            if watchdog_moved {
+                gate.set_watchdog();
             }
-            let futile = barrier.guess.is_none() && barrier.until > *this.deadline;
-            if futile || now >= *this.deadline || this.place.over_limit {
-                return Poll::Ready(Err(barrier.rejection(now)));
+            match step {
+                Step::Done(result) => {
+                    this.timer.set(None);
+                    return Poll::Ready(result);
+                }
+                Step::SleepUntil(Time::MAX) => this.timer.set(None),
+                Step::SleepUntil(time) => this.timer.set(Some(sleep_until(gate.0.origin + time))),
             }
-            // A slow start wakes only a few for each slot, and those may be abandoned handles. So
-            // each waiter also looks by itself, ever more rarely.
-            let doubled = this.nap.unwrap_or_default().saturating_mul(2);
-            *this.nap =
-                barrier.guess.filter(|_| phase == Phase::Recovering).map(|soon| soon.max(doubled));
-            let longest = this.nap.unwrap_or(Duration::MAX).min(LONGEST_SLEEP);
-            let alarm = barrier.until.min(*this.deadline).min(now + longest);
-            this.timer.as_mut().reset(shared.origin + alarm);
-            ready!(this.timer.as_mut().poll(cx));
+            let Some(timer) = this.timer.as_mut().as_pin_mut() else { return Poll::Pending };
+            ready!(timer.poll(cx));
         }
+    }
+}
+
+impl Wait {
+    /// Takes `waker`, and leaves in it whichever is to be dropped.
+    fn step(
+        &mut self,
+        state: &mut State,
+        outer: Option<Ticket>,
+        waker: &mut Option<Waker>,
+        now: Time,
+    ) -> Step {
+        let in_line = self.place.is_some_and(|place| state.line.contains(place));
+        let ticket = Some(state.machine.ticket(Role::Ordinary));
+        let moved_on = mem::replace(&mut self.last_seen, ticket) != ticket && !in_line;
+        if self.place.is_none() || moved_on && now.saturating_sub(self.deadline) >= ABANDONED {
+            self.place = Some(state.line.new_place());
+            self.deadline = now.saturating_add(self.max_wait.unwrap_or(Duration::MAX));
+        }
+        let place = self.place.expect("set above");
+        let is_first = !state.line.has_anyone_before(Some(place));
+        let step = match state.reserve(Some(place), outer, now) {
+            Ok(ticket) => Step::Done(Ok(ticket)),
+            Err(barrier) => {
+                let futile = barrier.guess.is_none() && barrier.until > self.deadline;
+                if futile || now >= self.deadline || !in_line && self.finds_no_room(state, now) {
+                    Step::Done(Err(barrier.retry_after(now)))
+                } else if is_first {
+                    Step::SleepUntil(barrier.until.min(self.deadline).min(now + LONGEST_SLEEP))
+                } else if self.deadline < Time::MAX {
+                    Step::SleepUntil(self.deadline.min(now + LONGEST_SLEEP))
+                } else {
+                    Step::SleepUntil(Time::MAX)
+                }
+            }
+        };
+        let line = &mut state.line;
+        self.joined = matches!(step, Step::SleepUntil(_));
+        let next_look = match step {
+            Step::SleepUntil(time) => {
+                *waker = waker.take().and_then(|waker| line.join(place, waker, self.deadline, now));
+                time
+            }
+            Step::Done(_) => {
+                // A clone of the caller's own waker, so dropping it here frees nothing.
+                *waker = line.leave(place);
+                now
+            }
+        };
+        if is_first && line.len() > 0 {
+            line.watcher = (place, next_look);
+            // Left as it is while that is near enough, which spares a quick line most of the work.
+            let grace = state.machine.policy().min.min(LONGEST_GRACE);
+            if !(next_look + grace / 2..=next_look + grace).contains(&line.roll_call_at) {
+                line.roll_call_at = next_look + grace;
+            }
+        }
+        step
+    }
+
+    fn finds_no_room(&self, state: &mut State, now: Time) -> bool {
+        let shared = &self.gate.0;
+        let others = shared.plugins.iter().map(|plugin| plugin.waiters());
+        let waiters = others.fold(state.line.len(), usize::max);
+        self.max_wait.is_some()
+            && waiters >= state.machine.policy().max_waiters
+            && !state.line.check_if_due(now)
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if let Some(place) = self.place.filter(|_| self.joined) {
+            self.gate.change(None, |state, _| state.line.leave(place));
+        }
+    }
+}
+
+/// The timer that holds a roll call when the first in line fails to come. It belongs to no task:
+/// its waker does the work.
+#[derive(Default)]
+pub(super) struct Watchdog(Mutex<Option<Pin<Box<Sleep>>>>);
+
+struct RollCall(Weak<Shared>);
+
+impl Wake for RollCall {
+    fn wake(self: Arc<Self>) {
+        let Some(gate) = self.0.upgrade().map(Gate) else { return };
+        // Not through `change`, which could run listeners inside the runtime's timer.
+        let mut state = gate.lock();
+        let woken = state.line.roll_call();
+        gate.publish(&state, gate.now());
+        drop(state);
+        gate.count(Count::Waiters(-(woken.len() as isize)));
+        woken.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Gate {
+    /// Waits for a permit, for a caller who calls as soon as it has one. `waiter` starts as `None`,
+    /// and is boxed to keep the future of a healthy call small.
+    pub(crate) fn poll_enter(
+        &self,
+        waiter: &mut Option<Pin<Box<Waiter>>>,
+        max_wait: Option<Duration>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Permit, Rejected>> {
+        loop {
+            let reserved = match waiter {
+                Some(waiter) => Some(
+                    ready!(waiter.as_mut().poll_reserve(cx))
+                        .map_err(|retry_after| self.reject(retry_after))?,
+                ),
+                None => None,
+            };
+            match self.launch(reserved) {
+                Ok(ticket) => return Poll::Ready(Ok(self.permit(ticket))),
+                Err(retry_after) if max_wait == Some(Duration::ZERO) => {
+                    return Poll::Ready(Err(self.reject(retry_after)));
+                }
+                Err(_) => _ = waiter.get_or_insert_with(|| Box::pin(Waiter::new(self, max_wait))),
+            }
+        }
+    }
+
+    fn set_watchdog(&self) {
+        let waker = Waker::from(Arc::new(RollCall(Arc::downgrade(&self.0))));
+        let mut watchdog = lock(&self.0.watchdog.0);
+        // Read now, so that of two threads the later sets the later value.
+        let time = self.lock().line.roll_call_at;
+        // A new timer, as the runtime of the old one may be gone.
+        let timer = watchdog.insert(Box::pin(sleep_until(self.0.origin + time)));
+        let polled = Pin::new(&mut unconstrained(timer)).poll(&mut Context::from_waker(&waker));
+        drop(watchdog);
+        if polled.is_ready() {
+            waker.wake();
+        }
+    }
+
+    /// The callers who are waiting, with those that plugins have counted toward this gate.
+    pub(crate) fn waiters(&self) -> usize {
+        // Negative for a moment if one thread counts a departure before another counts the arrival.
+        (self.0.waiters.load(Relaxed) as isize).max(0) as usize
     }
 }

@@ -52,7 +52,7 @@ impl<B: Body> Body for ResponseBody<B> {
                 if frame.is_trailers() || inner.is_end_stream() {
                     permit.report(grpc.end_outcome(frame.trailers_ref()));
                 } else {
-                    permit.prove();
+                    permit.established();
                     *this.call = Some((grpc, permit));
                 }
             }

@@ -51,7 +51,8 @@ impl BackoffLayer<Grpc> {
     /// let all_services = Server::builder().layer(layer).add_service(service);
     /// ```
     pub fn grpc_server(gate: impl Into<Gate>) -> Self {
-        Self::preset(gate.into(), Grpc { side: Side::Server, adjust: None })
+        let grpc = Grpc { side: Side::Server, adjust: None };
+        BackoffLayer::with_gate(gate).classify_with(grpc).reject_with(grpc)
     }
 
     /// Guards a gRPC client, and obeys the server's pushback.
@@ -67,7 +68,8 @@ impl BackoffLayer<Grpc> {
     /// }
     /// ```
     pub fn grpc_client(gate: impl Into<Gate>) -> Self {
-        Self::preset(gate.into(), Grpc { side: Side::Client, adjust: None })
+        let grpc = Grpc { side: Side::Client, adjust: None };
+        BackoffLayer::with_gate(gate).classify_with(grpc).reject_with(grpc)
     }
 }
 
@@ -85,7 +87,7 @@ impl<R> BackoffLayer<Grpc, R> {
     /// });
     /// ```
     pub fn codes(mut self, adjust: fn(i32, Outcome) -> Outcome) -> Self {
-        self.classify.adjust = Some(adjust);
+        self.classifier_mut().adjust = Some(adjust);
         self
     }
 }
@@ -100,7 +102,7 @@ impl<B: Body, E> Classify<Response<B>, E> for Grpc {
                 permit.report(outcome);
                 None
             }
-            None => permit.into_stream(),
+            None => permit.stop_timing(),
         }
     }
 

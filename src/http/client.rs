@@ -29,7 +29,7 @@ impl BackoffLayer<HttpClient> {
     ///         .layer(Client::builder(TokioExecutor::new()).build_http());
     /// ```
     pub fn http_client(gate: impl Into<Gate>) -> Self {
-        Self::preset(gate.into(), HttpClient)
+        BackoffLayer::with_gate(gate).classify_with(HttpClient).reject_with(HttpClient)
     }
 }
 
@@ -50,7 +50,8 @@ impl BackoffLayer<HttpClient> {
 #[inline]
 pub fn client_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
     match status.as_u16() {
-        408 | 429 | 500 | 502..=504 | 506..=599 => Outcome::failure(retry_after(headers)),
+        429 => retry_after(headers).map_or(Outcome::Overloaded, Outcome::RetryAfter),
+        408 | 500 | 502..=504 | 506..=599 => Outcome::failure(retry_after(headers)),
         _ => Outcome::Success,
     }
 }
@@ -74,10 +75,10 @@ impl<B, E> Classify<Response<B>, E> for HttpClient {
 }
 
 impl<Request, T, E: Into<BoxError>> Reject<Request, T, E> for HttpClient {
-    type Answer = Rejected;
+    type Answer = BoxError;
 
     #[inline]
-    fn reject(&self, rejected: Rejected, _: Request) -> Rejected {
-        rejected
+    fn reject(&self, rejected: Rejected, _: Request) -> BoxError {
+        Box::new(rejected)
     }
 }

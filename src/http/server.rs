@@ -24,7 +24,7 @@ impl BackoffLayer<HttpServer> {
     ///     .layer(BackoffLayer::http_server(Policy::default()));
     /// ```
     pub fn http_server(gate: impl Into<Gate>) -> Self {
-        Self::preset(gate.into(), HttpServer)
+        BackoffLayer::with_gate(gate).classify_with(HttpServer).reject_with(HttpServer)
     }
 }
 

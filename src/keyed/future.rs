@@ -9,7 +9,7 @@ use std::{
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::oneshot::Oneshot;
+use crate::service::Oneshot;
 
 pin_project! {
     /// The future of a [`Keyed`](super::Keyed) service: in delay mode it waits for `S` to be ready,

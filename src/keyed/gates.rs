@@ -3,92 +3,97 @@
 use std::{
     borrow::Borrow,
     fmt,
-    hash::Hash,
+    hash::{Hash, Hasher},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
-use dashmap::DashMap;
+use papaya::Equivalent;
 
-use super::{Key, eviction::Eviction};
-use crate::{Gate, Permit, Status, gate::Children};
+use super::{
+    AsKey, Key,
+    eviction::{Entry, Eviction, Map},
+    family::{AnyTable, Asker, Parent, child},
+    key::is_too_long,
+};
+use crate::{Event, Gate, Permit, Status, gate::Count, sync::lock};
 
 /// A gate for each key, made on first use. Clones share the table.
 ///
 /// Each key's gate takes its policy from a parent gate, which stands for them all:
 ///
-/// - A pause of the parent and its end, a reset, and a new policy reach every key.
+/// - A pause of the parent and its end, a reset, and a new policy have reached every key when they
+///   return.
 /// - The parent's listeners hear every key's events, from a gate named like `parent["key"]`.
 ///   Each key's come in order; those of different keys may come at the same time.
 /// - The parent's counters, metrics and limit on waiters are totals over all keys.
 ///
 /// The table holds up to [`Policy::max_keys`](crate::Policy::max_keys). It makes room by
-/// forgetting healthy keys and idle ones, never a running backoff or a gate that is in use. If it
-/// holds nothing else, new keys pass [ungated](Self::ungated).
+/// forgetting healthy keys and idle ones, never a running backoff, a gate that is in use, or one with a
+/// policy or a listener of its own. If it holds nothing else, new keys pass [ungated](Self::ungated).
 ///
 /// ```
 /// use tower_backoff::{Policy, keyed::Gates};
 ///
 /// let hosts: Gates<String> = Gates::new(Policy::default());
-/// hosts.get("a.example").try_enter()?.fail();
+/// hosts.get("a.example").mark_fail();
 /// assert!(!hosts.get("a.example").can_run());
 /// assert!(hosts.get("b.example").can_run());
-/// # Ok::<(), tower_backoff::Rejected>(())
 /// ```
 pub struct Gates<K>(Arc<Table<K>>);
 
 struct Table<K> {
     parent: Gate,
-    map: DashMap<K, Entry>,
+    map: Map<K>,
     /// Held while keys are added or removed.
     eviction: Mutex<Eviction<K>>,
-    /// Stands in for the keys that found no room.
+    /// Stands in for the keys that get no gate. Only a pause closes it.
     overflow: Gate,
     ungated: AtomicU64,
-}
-
-pub(super) struct Entry {
-    pub(super) gate: Gate,
-    /// Whether it was looked up since eviction last came by.
-    pub(super) used: AtomicBool,
 }
 
 impl<K: Key> Gates<K> {
     /// Takes the parent [`Gate`], or a [`Policy`](crate::Policy) for a new one.
     ///
-    /// A parent has one table for each type of key, so layers that share a gate share its keys.
+    /// If the parent has a table for this type of key, as from a keyed layer, this is the first
+    /// such table.
+    #[track_caller]
     pub fn new(parent: impl Into<Gate>) -> Self {
-        let parent = parent.into();
-        Self(parent.children(|overflow| Table {
-            parent: parent.clone(),
-            map: DashMap::new(),
-            eviction: Mutex::default(),
-            overflow,
-            ungated: AtomicU64::new(0),
+        Self::shared_by(Asker::Anyone, &parent.into())
+    }
+
+    pub(super) fn shared_by(asker: Asker, parent: &Gate) -> Self {
+        Self(parent.plug_in(Parent::default).table(asker, || {
+            let overflow = child(parent, "..");
+            overflow.update_quietly(|machine, _| machine.ignore_results());
+            let (map, eviction, ungated) = Default::default();
+            Table { parent: parent.clone(), map, eviction, overflow, ungated }
         }))
     }
 
     /// The gate of `key`, which is not forgotten while you hold it.
     ///
-    /// If the table has no room, this is a gate that never backs off, shared by all such keys.
+    /// If the key gets no gate, this is one that never backs off, shared by all such keys.
     pub fn get<Q>(&self, key: &Q) -> Gate
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.with_known(key, Gate::clone).unwrap_or_else(|| self.0.insert(key.to_owned()))
+        let known = self.0.map.pin().get(key).and_then(Entry::hold);
+        known.unwrap_or_else(|| self.0.insert(is_too_long(&key), || key.to_owned()))
     }
 
     /// Every key in the table with its status, in no order.
     pub fn list(&self) -> Vec<(K, Status)> {
-        let entry = |entry: dashmap::mapref::multiple::RefMulti<'_, K, Entry>| {
-            (entry.key().clone(), entry.gate.clone())
-        };
         // Collected first: reading a status can run listeners, which may use the table.
-        let gates: Vec<_> = self.0.map.iter().map(entry).collect();
-        gates.into_iter().map(|(key, gate)| (key, gate.status())).collect()
+        self.entries().into_iter().map(|(key, gate)| (key, gate.status())).collect()
+    }
+
+    pub(crate) fn entries(&self) -> Vec<(K, Gate)> {
+        self.0.map.pin().iter().map(|(key, entry)| (key.clone(), entry.gate.clone())).collect()
     }
 
     /// The gate that stands for all keys.
@@ -96,67 +101,90 @@ impl<K: Key> Gates<K> {
         &self.0.parent
     }
 
-    /// How often a key has found no room. [`Event::KeysExhausted`](crate::Event::KeysExhausted)
-    /// reports it too.
+    /// How often a key has found no room, or was too long.
+    /// [`Event::KeysExhausted`](crate::Event::KeysExhausted) reports it too.
     pub fn ungated(&self) -> u64 {
         self.0.ungated.load(Relaxed)
     }
 
-    /// The permit if the key is known and healthy, which saves cloning its gate; else the gate.
+    /// Admits a call, or returns the key's gate and the time to come back. A known key that is
+    /// healthy takes no lock and no `Arc`.
     #[inline]
-    pub(super) fn enter_if_healthy(&self, key: K) -> Result<Permit, Gate> {
-        let enter = |gate: &Gate| match gate.shared().free_ticket() {
-            Some(ticket) => Ok(gate.permit(ticket)),
-            None => Err(gate.clone()),
-        };
-        self.with_known(&key, enter).unwrap_or_else(|| Err(self.0.insert(key)))
+    pub(crate) fn enter(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
+        if let Some(entry) = self.0.map.pin().get(&View(key))
+            && let Some(ticket) = entry.gate.free_ticket()
+        {
+            entry.mark_used();
+            return Ok(entry.gate.permit(ticket));
+        }
+        self.enter_guarded(key)
     }
 
-    #[inline]
-    fn with_known<Q, T>(&self, key: &Q, read: impl FnOnce(&Gate) -> T) -> Option<T>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let entry = self.0.map.get(key)?;
-        if !entry.used.load(Relaxed) {
-            entry.used.store(true, Relaxed);
+    #[cold]
+    fn enter_guarded(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
+        let known = self.0.map.pin().get(&View(key)).and_then(Entry::hold);
+        let gate = known.unwrap_or_else(|| self.0.insert(is_too_long(key), || key.to_key()));
+        match gate.launch(None) {
+            Ok(ticket) => Ok(gate.permit(ticket)),
+            Err(retry_after) => Err((gate, retry_after)),
         }
-        Some(read(&entry.gate))
+    }
+}
+
+/// Lets the map look for an [`AsKey`].
+struct View<'a, Q>(&'a Q);
+
+impl<Q: Hash> Hash for View<'_, Q> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.hash(hasher);
+    }
+}
+
+impl<K, Q: AsKey<K>> Equivalent<K> for View<'_, Q> {
+    #[inline]
+    fn equivalent(&self, key: &K) -> bool {
+        self.0.is(key)
     }
 }
 
 impl<K: Key> Table<K> {
     #[cold]
-    fn insert(&self, key: K) -> Gate {
-        let (limit, now) = (self.parent.policy().max_keys, self.parent.shared().now());
-        let mut eviction = self.eviction();
-        if let Some(entry) = self.map.get(&key) {
-            return entry.gate.clone();
-        }
-        if eviction.make_room(&self.map, limit, now) {
-            let gate = self.parent.child(&format!("{key:?}"));
-            eviction.add(key.clone());
-            self.map.insert(key, Entry { gate: gate.clone(), used: AtomicBool::new(false) });
-            return gate;
+    fn insert(&self, is_too_long: bool, key: impl FnOnce() -> K) -> Gate {
+        let (policy, now) = (self.parent.policy(), self.parent.now());
+        let key = (!is_too_long).then(key);
+        let mut eviction = lock(&self.eviction);
+        if let Some(key) = key {
+            let map = self.map.pin();
+            if let Some(entry) = map.get(&key) {
+                return entry.gate.clone();
+            }
+            if eviction.make_room(&self.map, &policy, now) {
+                #[cfg(feature = "http")]
+                let key = super::key::unshared(key);
+                let gate = child(&self.parent, format_args!("{key:?}"));
+                eviction.add(key.clone());
+                map.insert(key, Entry::new(gate.clone()));
+                return gate;
+            }
         }
         let announce = eviction.is_news(now);
         drop(eviction);
         self.ungated.fetch_add(1, Relaxed);
-        self.parent.report_ungated(announce);
+        self.parent.count(Count::Ungated);
+        if announce {
+            self.parent.update(|machine, _| machine.events.push(Event::KeysExhausted));
+        }
         self.overflow.clone()
-    }
-
-    fn eviction(&self) -> MutexGuard<'_, Eviction<K>> {
-        self.eviction.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<K: Key> Children for Table<K> {
+impl<K: Key> AnyTable for Table<K> {
     fn gates(&self) -> Vec<Gate> {
         // A gate that is being added now may have copied the parent before its change.
-        let _no_insertions = self.eviction();
-        self.map.iter().map(|entry| entry.gate.clone()).chain([self.overflow.clone()]).collect()
+        let _no_insertions = lock(&self.eviction);
+        let map = self.map.pin();
+        map.values().map(|entry| entry.gate.clone()).chain([self.overflow.clone()]).collect()
     }
 }
 

@@ -1,20 +1,18 @@
 //! The keyed layer.
 
-use std::{fmt, time::Duration};
+use std::{any::TypeId, fmt};
 
 use tower::Layer;
 
-use super::{Gates, Key, Keyed};
-use crate::{BackoffLayer, Plain};
+use super::{Gates, Key, Keyed, family::Asker};
+use crate::{BackoffLayer, Plain, service::Hooks};
 
 /// Puts services behind one gate per key. Made by [`BackoffLayer::keyed`].
 #[must_use]
 pub struct KeyedLayer<K, F, C = Plain, R = C> {
     pub(super) gates: Gates<K>,
     pub(super) key_of: F,
-    pub(super) max_wait: Duration,
-    pub(super) classify: C,
-    pub(super) reject: R,
+    pub(super) hooks: Hooks<C, R>,
 }
 
 impl<C, R> BackoffLayer<C, R> {
@@ -22,6 +20,9 @@ impl<C, R> BackoffLayer<C, R> {
     ///
     /// Call this last, after `delay`, `classify` and `reject`. The inner service must be `Clone`.
     /// Keys appear in logs, so don't use a secret as one.
+    ///
+    /// Layers on one gate share their keys if they have the same function, which captures nothing.
+    /// Otherwise equal keys are kept apart, as a host and a tenant should be.
     ///
     /// ```
     /// use axum::extract::Request;
@@ -40,10 +41,16 @@ impl<C, R> BackoffLayer<C, R> {
     pub fn keyed<K, F, Request>(self, key_of: F) -> KeyedLayer<K, F, C, R>
     where
         K: Key,
-        F: Fn(&Request) -> K + Clone,
+        F: Fn(&Request) -> K + Clone + 'static,
     {
-        let Self { gate, max_wait, classify, reject } = self;
-        KeyedLayer { gates: Gates::new(gate), key_of, max_wait, classify, reject }
+        self.keyed_with(key_of)
+    }
+
+    /// As [`keyed`](Self::keyed), for a type that implements [`KeyOf`](super::KeyOf).
+    pub fn keyed_with<K: Key, F: 'static>(self, key_of: F) -> KeyedLayer<K, F, C, R> {
+        let asker =
+            if size_of::<F>() == 0 { Asker::Function(TypeId::of::<F>()) } else { Asker::Unique };
+        KeyedLayer { gates: Gates::shared_by(asker, &self.gate), key_of, hooks: self.hooks }
     }
 }
 
@@ -64,13 +71,7 @@ impl<S, K, F: Clone, C: Clone, R: Clone> Layer<S> for KeyedLayer<K, F, C, R> {
 
 impl<K, F: Clone, C: Clone, R: Clone> Clone for KeyedLayer<K, F, C, R> {
     fn clone(&self) -> Self {
-        Self {
-            gates: self.gates.clone(),
-            key_of: self.key_of.clone(),
-            max_wait: self.max_wait,
-            classify: self.classify.clone(),
-            reject: self.reject.clone(),
-        }
+        Self { gates: self.gates.clone(), key_of: self.key_of.clone(), hooks: self.hooks.clone() }
     }
 }
 
@@ -78,7 +79,7 @@ impl<K, F, C, R> fmt::Debug for KeyedLayer<K, F, C, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedLayer")
             .field("gates", &self.gates)
-            .field("max_wait", &self.max_wait)
+            .field("max_wait", &self.hooks.max_wait)
             .finish_non_exhaustive()
     }
 }

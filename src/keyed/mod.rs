@@ -4,18 +4,17 @@
 //! without Tower.
 
 mod eviction;
+mod family;
 mod future;
 mod gates;
+mod key;
 mod layer;
 mod service;
 
-pub use self::{future::ResponseFuture, gates::Gates, layer::KeyedLayer, service::Keyed};
-
-/// What a key must be. `Debug` gives the name of its gate in logs.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be the key of a gate",
-    note = "a key is an owned value that is `Hash + Eq + Clone + Debug + Send + Sync`"
-)]
-pub trait Key: std::hash::Hash + Eq + Clone + std::fmt::Debug + Send + Sync + 'static {}
-
-impl<K: std::hash::Hash + Eq + Clone + std::fmt::Debug + Send + Sync + 'static> Key for K {}
+pub use self::{
+    future::ResponseFuture,
+    gates::Gates,
+    key::{AsKey, Key, KeyOf},
+    layer::KeyedLayer,
+    service::Keyed,
+};

@@ -7,10 +7,8 @@ use std::{
 
 use tower_service::Service;
 
-use super::{Gates, Key, KeyedLayer, ResponseFuture};
-use crate::{
-    Backoff, Classify, Gate, Plain, Reject, oneshot::Oneshot, reject::Answer, renew::Renew,
-};
+use super::{Gates, Key, KeyOf, KeyedLayer, ResponseFuture};
+use crate::{Answer, Backoff, Classify, Plain, Reject, service::Oneshot};
 
 /// A service behind one gate per key, made by [`KeyedLayer`].
 ///
@@ -28,6 +26,21 @@ impl<S, K, F, C, R> Keyed<S, K, F, C, R> {
         self.layer.gates()
     }
 
+    /// The inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The inner service.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// The inner service, without the gates.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+
     /// Waits until this is ready, and calls it: see [`Backoff::oneshot`].
     pub fn oneshot<Request, Fut>(self, request: Request) -> impl Future<Output = Fut::Output>
     where
@@ -43,21 +56,11 @@ impl<S, K, F, C, R> Keyed<S, K, F, C, R> {
     }
 }
 
-impl<S: Clone, K, F, C: Clone, R: Clone> Keyed<S, K, F, C, R> {
-    /// A handle of its own for a call that waits.
-    #[cold]
-    fn behind(&self, gate: Gate) -> Backoff<S, C, R> {
-        let KeyedLayer { max_wait, classify, reject, .. } = &self.layer;
-        let (inner, renew) = (self.inner.clone(), Renew::Cloned(S::clone));
-        Backoff::new(inner, renew, gate, *max_wait, classify.clone(), reject.clone())
-    }
-}
-
 impl<S, K, F, C, R, Request> Service<Request> for Keyed<S, K, F, C, R>
 where
     S: Service<Request> + Clone,
     K: Key,
-    F: Fn(&Request) -> K,
+    F: KeyOf<Request, K>,
     C: Classify<S::Response, S::Error>,
     R: Reject<Request, C::Response, S::Error> + Clone,
 {
@@ -73,22 +76,17 @@ where
 
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
-        let KeyedLayer { gates, key_of, max_wait, classify, reject } = &self.layer;
-        let entered = gates.enter_if_healthy(key_of(&request)).or_else(|gate| {
-            let launched = gate.shared().launch(None);
-            launched.map(|ticket| gate.permit(ticket)).map_err(|rejected| (rejected, gate))
-        });
+        let KeyedLayer { gates, key_of, hooks } = &self.layer;
+        let entered = gates.enter(&key_of.key_of(&request));
         ResponseFuture::called(match entered {
-            Ok(permit) => {
-                crate::ResponseFuture::called(self.inner.call(request), classify.clone(), permit)
-            }
-            Err((rejected, gate)) => {
+            Ok(permit) => hooks.call(&mut self.inner, request, permit),
+            Err((gate, retry_after)) => {
                 self.inner = self.inner.clone();
-                if !max_wait.is_zero() {
-                    return ResponseFuture::waiting(self.behind(gate), request);
+                if !hooks.max_wait.is_zero() {
+                    let handle = Backoff::cloning(&self.inner, gate, hooks.clone());
+                    return ResponseFuture::waiting(handle, request);
                 }
-                gate.shared().count_rejection();
-                crate::ResponseFuture::rejected(reject.reject(rejected, request))
+                hooks.turn_away::<S, _>(request, gate.reject(retry_after))
             }
         })
     }

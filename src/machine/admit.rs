@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Machine, Role, Stage, Ticket, Time, Wake, peers::News};
+use super::{Flag, Machine, Role, Stage, Ticket, Time};
 use crate::Event;
 
 /// Why no call is admitted now.
@@ -12,97 +12,132 @@ pub(crate) struct Barrier {
     pub(crate) until: Time,
     /// Set if it is likely to lift sooner: the time after which callers should try again.
     pub(crate) guess: Option<Duration>,
+    /// How long the callers who are waiting will take to pass, once it has lifted.
+    pub(crate) backlog: Duration,
+}
+
+impl Barrier {
+    /// The time to come back.
+    #[inline]
+    pub(crate) fn retry_after(self, now: Time) -> Duration {
+        let left = self.until.saturating_sub(now);
+        left.min(self.guess.unwrap_or(left)).saturating_add(self.backlog)
+    }
 }
 
 impl Machine {
     pub(crate) fn barrier(&self, now: Time) -> Option<Barrier> {
-        let firm = |until| Barrier { until, guess: None };
-        let soft = |until| Barrier { until, guess: Some(self.policy.min) };
+        let firm = |until| Barrier { until, guess: None, backlog: Duration::ZERO };
+        let soft = |until| Barrier { guess: Some(self.policy.min), ..firm(until) };
         let barrier = match (self.paused_until, self.stage) {
-            (Some(Time::MAX), _) => Barrier { until: Time::MAX, guess: Some(self.policy.max) },
+            (Some(Time::MAX), _) => Barrier { guess: Some(self.policy.max), ..firm(Time::MAX) },
             (Some(paused), Stage::BackingOff { until }) => firm(paused.max(until)),
             (Some(paused), _) => firm(paused),
-            (None, Stage::BackingOff { until }) => firm(until),
-            (None, Stage::Probing { until }) => soft(until),
-            (None, Stage::Ramping { limit, in_flight, stalls_at }) if in_flight >= limit => {
+            (None, Stage::BackingOff { until }) if now < until => firm(until),
+            (None, Stage::BackingOff { until } | Stage::Probing { until, .. }) => {
+                soft(until.max(self.probe_held_until))
+            }
+            (None, Stage::Ramping { limit, in_flight, stalls_at })
+                if in_flight >= limit && now < stalls_at =>
+            {
                 soft(stalls_at)
             }
-            (None, Stage::Ramping { .. } | Stage::Healthy) => return None,
+            (None, Stage::Ramping { .. } | Stage::Open) => firm(self.pacer.as_ref()?.next_call()),
         };
-        let awaiting_turn = || self.peers.held_until(self.probe_due()?).map(soft);
-        let stands = |barrier: &Barrier| now < barrier.until;
-        Some(barrier).filter(stands).or_else(|| awaiting_turn().filter(stands))
+        (now < barrier.until).then_some(barrier)
     }
 
-    /// Sets a place aside for a caller, who must [`launch`](Self::launch) it or give it back.
-    pub(crate) fn reserve(&mut self, now: Time) -> Result<Ticket, Barrier> {
-        if let Some(barrier) = self.barrier(now) {
-            return Err(barrier);
-        }
+    /// Sets a place aside for a caller whom no barrier stops. The caller must
+    /// [`launch`](Self::launch) it or [`vacate`](Self::vacate) it.
+    pub(crate) fn reserve(&mut self, now: Time) -> Ticket {
         let role = match self.stage {
-            Stage::Healthy => Role::Ordinary,
-            Stage::BackingOff { .. } | Stage::Probing { .. } => {
-                self.epoch += 1;
-                self.end_wave();
-                self.stage = Stage::Probing { until: now.saturating_add(self.policy.min) };
-                Role::Probe
-            }
+            Stage::Open if self.rate().is_none() => Role::Ordinary,
+            Stage::Open => Role::Paced,
+            Stage::BackingOff { .. } | Stage::Probing { .. } => return self.reserve_probe(now),
             Stage::Ramping { limit, mut in_flight, stalls_at } => {
                 if in_flight >= limit {
                     // Hung calls fill the ramp: write them off.
-                    self.epoch += 1;
+                    self.epochs.renew_slots();
                     in_flight = 0;
                 }
-                let stalls_at = stalls_at.max(now.saturating_add(self.policy.min));
+                let stalls_at = stalls_at.max(self.reservation_lapses_at(now));
                 self.stage = Stage::Ramping { limit, in_flight: in_flight + 1, stalls_at };
                 Role::Ramp
             }
         };
-        Ok(Ticket::new(self.epoch, role))
+        self.pace(|pacer| pacer.admit(now));
+        self.ticket(role)
     }
 
-    /// Starts a call, on its reservation if that still stands and on a new one otherwise.
-    pub(crate) fn launch(&mut self, held: Option<Ticket>, now: Time) -> Result<Ticket, Barrier> {
-        let ticket = match held.filter(|&ticket| self.owns_slot(ticket)) {
-            Some(ticket) if self.paused_until.is_none() => ticket,
-            Some(ticket) => {
-                self.vacate(ticket, now);
-                self.reserve(now)?
-            }
-            None => self.reserve(now)?,
-        };
-        let until = now.saturating_add(self.policy.patience(self.period));
-        if let Stage::Ramping { stalls_at, .. } = &mut self.stage {
-            *stalls_at = until;
-        } else if ticket.is(Role::Probe) {
-            self.stage = Stage::Probing { until };
-            self.calm_since = now;
-            self.peers.spend_turn();
-            // Not announced: this gives waiters no reason to wake.
-            self.events.push_back(Event::Probing);
+    fn reserve_probe(&mut self, now: Time) -> Ticket {
+        if matches!(self.stage, Stage::Probing { sent: true, .. })
+            && self.policy.probes_follow_schedule()
+        {
+            self.back_off(None, now);
         }
-        Ok(ticket)
+        self.epochs.end_wave();
+        self.epochs.renew_slots();
+        self.stage = Stage::Probing { until: self.reservation_lapses_at(now), sent: false };
+        self.ticket(Role::Probe)
     }
 
-    /// A call was dropped. It may have reached the dependency, so no probe follows at once.
-    pub(crate) fn cancel(&mut self, ticket: Ticket, now: Time) {
-        self.abandon(ticket, now.saturating_add(self.policy.min));
+    /// Each reservation in a row that goes unused gets half the time of the one before, so any
+    /// number of them take twice `min` at most.
+    fn reservation_lapses_at(&mut self, now: Time) -> Time {
+        let share = 2_u32.saturating_pow(self.unused_reservations);
+        self.unused_reservations = self.unused_reservations.saturating_add(1);
+        now.saturating_add(self.policy.min / share)
+    }
+
+    /// Whether a reservation still admits its call.
+    pub(crate) fn honours(&self, ticket: Ticket) -> bool {
+        let paced = ticket.is(Role::Paced) && !self.in_outage() && self.epochs.is_current(ticket);
+        self.paused_until.is_none() && (paced || self.owns_slot(ticket))
+    }
+
+    /// The call for a reservation starts.
+    pub(crate) fn launch(&mut self, ticket: Ticket, now: Time) {
+        if !self.owns_slot(ticket) {
+            return;
+        }
+        self.unused_reservations = 0;
+        let timeout = now.saturating_add(self.policy.answer_timeout(self.period()));
+        if let Stage::Ramping { stalls_at, .. } = &mut self.stage {
+            *stalls_at = timeout;
+            return;
+        }
+        let on_schedule = self.policy.probes_follow_schedule();
+        let until = if on_schedule { now.saturating_add(self.schedule.wait) } else { timeout };
+        self.stage = Stage::Probing { until, sent: true };
+        self.schedule.calm_since = now;
+        self.events.push(Event::Probing);
+    }
+
+    /// The ticket for a call made inside the call with the ticket `outer`, for as long as that one
+    /// stands. Once it doesn't, a loop inside it must wait like any other caller.
+    pub(crate) fn nested_ticket(&self, outer: Ticket) -> Option<Ticket> {
+        if self.in_outage() {
+            self.epochs.is_open_probe(outer).then(|| outer.with(Flag::Nested))
+        } else {
+            Some(self.ticket(Role::Ordinary))
+        }
     }
 
     /// Ends a call that proved nothing.
     pub(super) fn abandon(&mut self, ticket: Ticket, next_probe: Time) {
         if ticket.is(Role::Probe) && self.owns_slot(ticket) {
-            self.announce(Event::ProbeAbandoned);
+            self.events.push(Event::ProbeAbandoned);
+            self.wait_until(next_probe);
         }
-        self.vacate(ticket, next_probe);
     }
 
-    /// Frees the slot of a call or a reservation.
-    pub(crate) fn vacate(&mut self, ticket: Ticket, next_probe: Time) {
-        if ticket.is(Role::Probe) && self.owns_slot(ticket) {
-            self.wait_until(next_probe);
-            self.peers.news.get_or_insert(News::Abandoned);
-            self.wake = Wake::All;
+    /// Frees the slot of a reservation on which no call was made.
+    pub(crate) fn vacate(&mut self, ticket: Ticket, now: Time) {
+        if self.owns_slot(ticket) {
+            self.unused_reservations = self.unused_reservations.saturating_sub(1);
+            if ticket.is(Role::Probe) {
+                self.wait_until(now);
+            }
         }
         self.leave_ramp(ticket);
     }
@@ -112,16 +147,15 @@ impl Machine {
             && let Stage::Ramping { in_flight, .. } = &mut self.stage
         {
             *in_flight = in_flight.saturating_sub(1);
-            // Two, as a success frees one slot and adds one.
-            self.wake = self.wake.max(Wake::Some(2));
         }
     }
 
     fn owns_slot(&self, ticket: Ticket) -> bool {
-        match self.stage {
-            Stage::Probing { .. } => ticket == Ticket::new(self.epoch, Role::Probe),
-            Stage::Ramping { .. } => ticket == Ticket::new(self.epoch, Role::Ramp),
-            Stage::Healthy | Stage::BackingOff { .. } => false,
-        }
+        let role = match self.stage {
+            Stage::Probing { .. } => Role::Probe,
+            Stage::Ramping { .. } => Role::Ramp,
+            Stage::Open | Stage::BackingOff { .. } => return false,
+        };
+        ticket.is(role) && self.epochs.owns_slot(ticket)
     }
 }

@@ -1,27 +1,42 @@
-//! The rules, written once. Time and chance come in as arguments; nothing here knows of Tower,
-//! Tokio, locks or HTTP.
+//! The rules. Time and a source of chance come in as arguments; nothing here knows of Tower, Tokio
+//! or locks.
+//!
+//! The machine is in one of four stages. While it is *open*, calls pass and their results are
+//! watched. Once they show that the dependency is dead (`outage`), it *backs off*: nothing passes
+//! for a period (`schedule`). Then it *probes* with one call, whose error starts a longer period,
+//! and whose success opens it again, through a *ramp* if the policy has a slow start.
+//!
+//! Two things lie over the stages. A pause holds every call back. The pacer (`pace`) spaces calls
+//! out for as long as fewer calls make the errors go away.
+//!
+//! Results come late and out of order, so each call carries a ticket that tells when it was
+//! admitted, and `epochs` says whether its result still counts. Most calls never come here at all:
+//! the gate only counts them, and hands over the totals before anything else is asked.
 //!
 //! This file holds the state. `admit` decides who may call, `record` what their results change,
-//! and `control` what an operator does. `family` and `peers` serve keyed gates and fleets.
+//! and `control` what can be done from outside.
 
 mod admit;
 mod control;
-#[cfg(feature = "keyed")]
-mod family;
-mod peers;
+mod counts;
+mod epochs;
+mod outage;
+mod pace;
 mod record;
 mod schedule;
-mod ticket;
 
-use std::{collections::VecDeque, mem, time::Duration};
+use std::time::Duration;
 
-#[cfg(feature = "redis")]
-pub(crate) use self::peers::{HINT_SLACK, News, Outlook, Turn};
+use fastrand::Rng;
+
 pub(crate) use self::{
     admit::Barrier,
-    ticket::{Role, Ticket},
+    control::Control,
+    counts::Counts,
+    epochs::{Flag, Role, Ticket},
 };
-use crate::{Event, Phase, Policy};
+use self::{epochs::Epochs, outage::Evidence, pace::Pacer, schedule::Schedule};
+use crate::{Event, Phase, Policy, cause::Reason};
 
 /// Time since the gate was made. `Time::MAX` is never.
 pub(crate) type Time = Duration;
@@ -29,51 +44,46 @@ pub(crate) type Time = Duration;
 #[derive(Debug)]
 pub(crate) struct Machine {
     policy: Policy,
+    rng: Rng,
     stage: Stage,
-    /// A pause lies over the stage, which goes on beneath it.
     paused_until: Option<Time>,
+    epochs: Epochs,
+    schedule: Schedule,
+    evidence: Evidence,
+    /// Made at the first error, so that a gate which meets none stays small.
+    pacer: Option<Box<Pacer>>,
 
-    /// Stamped on each ticket. Rises whenever later calls must be told from earlier ones.
-    epoch: u64,
-    /// Ordinary calls from before this epoch are stale.
-    wave_epoch: u64,
-    /// Probes after this epoch can end the backoff.
-    outage_epoch: u64,
-    /// Probes after this epoch can grow the period.
-    step_epoch: u64,
-
-    /// Between `min` and `max`, or zero once forgotten.
-    period: Duration,
-    /// The period with its jitter.
-    wait: Duration,
-    /// The longest hint announced in this period, so that a wave of hints is one event.
-    longest_hint: Duration,
-    /// No probe runs before this.
-    hinted_until: Time,
-    /// When the time without errors began, for `reset_after`. In a backoff, that is its end.
-    calm_since: Time,
-    passes: u32,
+    /// The totals as last handed over, and the callers who were waiting then.
+    counts: Counts,
+    waiters: usize,
+    /// Failures since the last success.
     failures: u64,
-    /// Ignores failures: set on the gate of keys that found no room.
-    deaf: bool,
+    /// Whether the dependency has ever said that it is overloaded, or when to come back.
+    met_hint: bool,
+    /// Probes that were reserved and never sent, since the last one that was.
+    unused_reservations: u32,
+    /// A probe that is due waits until then.
+    probe_held_until: Time,
+    ignores_results: bool,
 
-    peers: peers::Peers,
-    wake: Wake,
-    /// Transitions not yet delivered, oldest first.
-    pub(crate) events: VecDeque<Event>,
+    /// Why the latest change began a backoff or pacing, if it did. The gate takes this.
+    pub(crate) reason: Option<Reason>,
+    /// The transitions of the latest change, oldest first. The gate takes these.
+    pub(crate) events: Vec<Event>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    Healthy,
+    Open,
     BackingOff {
         until: Time,
     },
-    /// The probe of the current epoch is reserved or in flight; another may follow at `until`.
+    /// The latest probe is reserved or `sent`; another may follow at `until`.
     Probing {
         until: Time,
+        sent: bool,
     },
-    /// `in_flight` counts this epoch's calls. If they fill `limit` at `stalls_at`, they are hung.
+    /// If the calls `in_flight` still fill `limit` at `stalls_at`, they are written off as hung.
     Ramping {
         limit: u32,
         in_flight: u32,
@@ -81,104 +91,121 @@ enum Stage {
     },
 }
 
-/// Which waiters must look at the gate before their own timers fire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Wake {
-    #[default]
-    Nobody,
-    Some(u32),
-    All,
-}
-
 impl Machine {
-    pub(crate) fn new(policy: Policy) -> Self {
+    pub(crate) fn new(policy: Policy, rng: Rng) -> Self {
         Self {
             policy,
-            stage: Stage::Healthy,
+            rng,
+            stage: Stage::Open,
             paused_until: None,
-            epoch: 0,
-            wave_epoch: 0,
-            outage_epoch: 0,
-            step_epoch: 0,
-            period: Duration::ZERO,
-            wait: Duration::ZERO,
-            longest_hint: Duration::ZERO,
-            hinted_until: Time::ZERO,
-            calm_since: Time::ZERO,
-            passes: 0,
+            epochs: Epochs::new(),
+            schedule: Schedule::default(),
+            evidence: Evidence::default(),
+            pacer: None,
+            counts: Counts::default(),
+            waiters: 0,
             failures: 0,
-            deaf: false,
-            peers: peers::Peers::default(),
-            wake: Wake::Nobody,
-            events: VecDeque::new(),
+            met_hint: false,
+            unused_reservations: 0,
+            probe_held_until: Time::ZERO,
+            ignores_results: false,
+            reason: None,
+            events: Vec::new(),
         }
     }
 
-    /// Applies what the passing of time has changed. Runs before anything else that takes `now`.
-    pub(crate) fn catch_up(&mut self, now: Time) {
+    /// Applies what the calls counted meanwhile, and the passing of time, have changed. Runs before
+    /// anything else that takes `now`.
+    pub(crate) fn catch_up(&mut self, counts: Counts, waiters: usize, now: Time) {
+        let (new, was_waiting) = (counts.since(self.counts), self.counts.in_flight() > 0);
+        let held_back = new.rejections > 0 || self.waiters > 0;
+        (self.counts, self.waiters) = (counts, waiters);
         if self.paused_until.is_some_and(|until| until <= now) {
             self.resume(true);
         }
-        if !self.in_outage() {
-            self.forget_period_if_calm(now);
+        self.evidence.watch_for_answers(new, was_waiting, now);
+        if self.in_outage() {
+            return;
         }
+        if new.successes > 0 {
+            self.note_success();
+        }
+        self.failures += new.stray_errors_since_success();
+        self.evidence.count(new, now);
+        self.pace(|pacer| pacer.count(new, held_back, now));
+        self.forget_period_if_calm(now);
+        self.back_off_if_hung(now);
     }
 
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
     }
 
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
     pub(crate) fn period(&self) -> Duration {
-        self.period
+        self.schedule.period
     }
 
     pub(crate) fn failures(&self) -> u64 {
         self.failures
     }
 
+    /// The calls per second that pass, if they are paced.
+    pub(crate) fn rate(&self) -> Option<f64> {
+        self.pacer.as_ref()?.rate()
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         match self.stage {
             _ if self.paused_until.is_some() => Phase::Paused,
-            Stage::Healthy => Phase::Healthy,
+            Stage::Open if self.rate().is_some() => Phase::Pacing,
+            Stage::Open => Phase::Healthy,
             Stage::BackingOff { .. } => Phase::BackingOff,
             Stage::Probing { .. } => Phase::Probing,
             Stage::Ramping { .. } => Phase::Recovering,
         }
     }
 
-    /// False while the success of an ordinary call would change nothing.
-    pub(crate) fn heeds_success(&self) -> bool {
-        !matches!(self.stage, Stage::Healthy)
-            || self.passes < self.policy.passes
-            || self.failures > 0
-            || !self.peers.rumour.is_zero()
+    /// The ticket that any call gets now, if calls may pass without asking the machine.
+    pub(crate) fn free_ticket(&self) -> Option<Ticket> {
+        let free = self.phase() == Phase::Healthy && !self.evidence.suspects_hang();
+        free.then(|| self.ticket(Role::Ordinary))
     }
 
-    pub(crate) fn take_wake(&mut self) -> Wake {
-        mem::take(&mut self.wake)
+    /// Whether an error that follows a success need only be counted, as it can't change anything.
+    pub(crate) fn shrugs_off_stray_errors(&self) -> bool {
+        self.policy.passes > 1 && self.period().is_zero() && self.evidence.errors_are_rare()
+    }
+
+    /// When the next probe may go, during an outage.
+    pub(crate) fn probe_due(&self) -> Option<Time> {
+        match self.stage {
+            Stage::BackingOff { until } | Stage::Probing { until, .. } => Some(until),
+            Stage::Open | Stage::Ramping { .. } => None,
+        }
     }
 
     fn in_outage(&self) -> bool {
         self.probe_due().is_some()
     }
 
-    fn probe_in_flight(&self, now: Time) -> bool {
-        matches!(self.stage, Stage::Probing { until } if now < until)
+    pub(crate) fn ticket(&self, role: Role) -> Ticket {
+        let ticket = self.epochs.ticket(role);
+        let ticket = if self.met_hint { ticket.with(Flag::MetHint) } else { ticket };
+        if self.policy.slow_call == Duration::MAX { ticket } else { ticket.with(Flag::Timed) }
     }
 
-    fn probe_due(&self) -> Option<Time> {
-        match self.stage {
-            Stage::BackingOff { until } | Stage::Probing { until } => Some(until),
-            Stage::Healthy | Stage::Ramping { .. } => None,
+    /// Tells the pacer something, and announces it if pacing starts or ends.
+    fn pace(&mut self, tell: impl FnOnce(&mut Pacer)) {
+        let Some(pacer) = &mut self.pacer else { return };
+        let before = pacer.rate();
+        tell(pacer);
+        if pacer.take_cut() {
+            self.epochs.cut_rate();
         }
-    }
-
-    fn announce(&mut self, event: Event) {
-        self.events.push_back(event);
-        self.wake = Wake::All;
+        match (before, pacer.rate()) {
+            (None, Some(rate)) => self.events.push(Event::Pacing { rate }),
+            (Some(rate), None) => self.events.push(Event::PacingEnded { rate }),
+            _ => {}
+        }
     }
 }

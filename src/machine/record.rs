@@ -1,178 +1,227 @@
-//! What results change. `draw` is a random number in `0.0..1.0`, for the jitter.
+//! What results change.
 
 use std::{mem, time::Duration};
 
-use super::{Machine, Role, Stage, Ticket, Time, Wake, peers::News};
-use crate::{Event, Outcome};
+use super::{
+    Flag, Machine, Role, Stage, Ticket, Time,
+    outage::SILENCE,
+    pace::{Pacer, Stop},
+};
+use crate::{Event, Outcome, cause::Reason};
 
 impl Machine {
-    pub(crate) fn record(&mut self, ticket: Ticket, outcome: Outcome, now: Time, draw: f64) {
-        if ticket.is(Role::Unheeded) || self.deaf {
+    /// A result that counting alone doesn't settle. A success has been counted already.
+    pub(crate) fn record(&mut self, ticket: Ticket, outcome: Outcome, now: Time) {
+        if self.ignores_results {
             return;
         }
+        self.leave_ramp(ticket);
+        self.met_hint |= matches!(outcome, Outcome::Overloaded | Outcome::RetryAfter(_));
         match outcome {
             Outcome::Success => self.record_success(ticket, now),
-            Outcome::Failure => self.record_failure(ticket, None, now, draw),
-            Outcome::RetryAfter(hint) => {
-                let hint = self.policy.accepted_hint(hint);
-                self.peers.note_own_hint(now.saturating_add(hint.unwrap_or_default()));
-                self.record_failure(ticket, hint, now, draw);
+            Outcome::QuotaSpent(hint) => {
+                self.record_success(ticket, now);
+                self.obey(hint, now);
+            }
+            Outcome::Failure | Outcome::Overloaded | Outcome::RetryAfter(_) => {
+                self.record_failure(ticket, outcome, now);
             }
             Outcome::Ignore => self.abandon(ticket, now),
+            Outcome::GaveUp => self.record_give_up(ticket, now),
         }
     }
 
-    /// Counts the success of a stream that goes on, and returns the ticket for the rest of it.
-    #[cfg(feature = "grpc")]
-    pub(crate) fn prove(&mut self, ticket: Ticket, now: Time) -> Ticket {
-        let recovers = self.can_end_outage(ticket);
-        self.record_success(ticket, now);
-        Ticket::new(if recovers { self.epoch } else { ticket.epoch() }, Role::Proven)
+    /// The success of a call that holds a slot and goes on. Returns the ticket for the rest of it.
+    pub(crate) fn establish(&mut self, ticket: Ticket, now: Time) -> Ticket {
+        let recovers = self.in_outage() && self.epochs.can_end_outage(ticket);
+        self.schedule.unproven |= recovers;
+        self.record(ticket, Outcome::Success, now);
+        if recovers { self.ticket(Role::Probe) } else { ticket }
     }
 
     fn record_success(&mut self, ticket: Ticket, now: Time) {
-        self.leave_ramp(ticket);
-        let current = self.in_wave(ticket) && !self.in_outage() && !ticket.is(Role::Proven);
-        if current || self.can_end_outage(ticket) {
-            self.succeed(now);
+        if self.in_outage() {
+            if self.epochs.can_end_outage(ticket) {
+                self.recover(now);
+            }
+        } else if self.is_unproven_probe(ticket) {
+            self.schedule.unproven = false;
+            self.forget_period_if_calm(now);
+        } else if self.epochs.is_current(ticket) && !ticket.has(Flag::Established) {
+            self.widen_ramp(now);
         }
     }
 
-    fn record_failure(&mut self, ticket: Ticket, hint: Option<Duration>, now: Time, draw: f64) {
-        self.leave_ramp(ticket);
-        let current = if self.in_outage() {
-            ticket.is(Role::Probe) && ticket.epoch() > self.step_epoch
-        } else {
-            self.in_wave(ticket)
+    fn record_failure(&mut self, ticket: Ticket, outcome: Outcome, now: Time) {
+        let hint = match outcome {
+            Outcome::RetryAfter(hint) => self.policy.accepted_hint(hint),
+            _ => None,
         };
-        if current {
-            return self.fail(hint, now, draw);
+        self.evidence.answer();
+        if self.in_outage() && ticket.is(Role::Probe) {
+            self.epochs.fail_probe(ticket);
         }
-        if self.in_wave(ticket) {
+        if self.in_outage() && self.epochs.can_grow_period(ticket) {
             self.failures += 1;
-            self.extend_until(now.saturating_add(self.wait));
+            return self.back_off(hint, now);
+        }
+        if self.epochs.is_current(ticket) {
+            self.failures += 1;
+            if !self.in_outage() {
+                return self.judge_error(ticket, hint, outcome != Outcome::Failure, now);
+            }
+            // A late error of the calls that were in flight when the backoff began.
+            self.pace(|pacer| pacer.late_error(now));
+            if self.policy.is_strict() {
+                self.extend_until(now.saturating_add(self.schedule.wait));
+            }
         }
         if let Some(hint) = hint {
-            self.obey(hint, now, draw);
+            self.obey(hint, now);
         }
     }
 
-    /// A success that speaks of the present.
-    pub(crate) fn succeed(&mut self, now: Time) {
-        self.failures = 0;
-        self.peers.rumour = Duration::ZERO;
-        match self.stage {
-            Stage::Healthy => self.earn_pass(),
-            Stage::Ramping { limit, in_flight, stalls_at } => {
-                self.earn_pass();
-                self.stage = Stage::Ramping { limit: limit + 1, in_flight, stalls_at };
-                self.wake = self.wake.max(Wake::Some(1));
-                self.lift_ramp_if_done();
+    /// An error while calls pass. It may mean an outage, too much load, or nothing.
+    fn judge_error(&mut self, ticket: Ticket, hint: Option<Duration>, overloaded: bool, now: Time) {
+        self.evidence.fail(ticket.has(Flag::Established), now);
+        self.schedule.calm_since = now;
+        if self.policy.is_strict()
+            || hint.is_some()
+            || self.is_unproven_probe(ticket)
+            || self.evidence.is_dead(self.policy.passes, now)
+        {
+            self.start_backoff(hint.map_or(Reason::Errors, Reason::Hint), now);
+        } else if self.policy.pace {
+            let (was_paced, since_cut) = (self.rate().is_some(), self.epochs.is_since_cut(ticket));
+            self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now)));
+            self.pace(
+                |pacer| {
+                    if since_cut { pacer.error(overloaded, now) } else { pacer.late_error(now) }
+                },
+            );
+            if !was_paced && self.rate().is_some() {
+                self.reason = Some(Reason::Errors);
             }
-            Stage::BackingOff { .. } | Stage::Probing { .. } => {
-                self.start_afresh(now);
-                self.peers.news = Some(News::Succeeded);
-                self.stage = Stage::Ramping { limit: 2, in_flight: 0, stalls_at: now };
-                if !self.lift_ramp_if_done() {
-                    self.announce(Event::Recovering);
-                }
-            }
         }
     }
 
-    /// A failure that speaks of the present.
-    pub(crate) fn fail(&mut self, hint: Option<Duration>, now: Time, draw: f64) {
-        if self.deaf {
-            return;
+    fn record_give_up(&mut self, ticket: Ticket, now: Time) {
+        if self.policy.detects_hangs() && self.epochs.is_current(ticket) {
+            self.evidence.give_up();
+            self.back_off_if_hung(now);
         }
-        self.failures += 1;
-        self.forget_period_if_calm(now);
-        if self.passes > 0 && hint.is_none() {
-            self.passes -= 1;
-            self.calm_since = now;
-        } else {
-            self.back_off(hint, now, draw);
+        // In a hang, giving up is how probes fail, and the schedule brings the next. Otherwise the
+        // probe may still have reached the dependency, so the next doesn't follow at once.
+        if !self.evidence.is_hung(self.policy.passes) {
+            self.abandon(ticket, now.saturating_add(self.policy.min));
         }
     }
 
-    /// A hint that came with no current failure. It never grows a running backoff's period.
-    pub(super) fn obey(&mut self, hint: Duration, now: Time, draw: f64) {
+    pub(super) fn back_off_if_hung(&mut self, now: Time) {
+        if !self.in_outage() && self.evidence.is_hung(self.policy.passes) {
+            self.start_backoff(Reason::Unanswered, now);
+        }
+    }
+
+    /// Whether this is the connection that the last recovery rests on, and it has not lasted yet.
+    fn is_unproven_probe(&self, ticket: Ticket) -> bool {
+        self.schedule.unproven && ticket.is(Role::Probe) && self.epochs.is_current(ticket)
+    }
+
+    /// Takes a hint that came with no current failure. It never grows a running backoff's period.
+    pub(crate) fn obey(&mut self, hint: Duration, now: Time) {
+        let Some(hint) = self.policy.accepted_hint(hint) else { return };
         if !self.in_outage() {
-            return self.back_off(Some(hint), now, draw);
+            return self.start_backoff(Reason::Hint(hint), now);
         }
         let was_probing = matches!(self.stage, Stage::Probing { .. });
-        let wait = if was_probing { hint.max(self.wait) } else { hint };
-        let grew = hint > self.longest_hint.max(self.wait);
-        self.note_hint(hint, now);
+        let grew = hint > self.schedule.longest_hint.max(self.schedule.wait);
+        let wait = self.note_hint(hint, now);
+        let wait = if was_probing { wait.max(self.schedule.wait) } else { wait };
         self.extend_until(now.saturating_add(wait));
         if grew || was_probing {
             self.announce_backoff(wait, grew);
         }
     }
 
-    fn back_off(&mut self, hint: Option<Duration>, now: Time, draw: f64) {
+    pub(super) fn start_backoff(&mut self, reason: Reason, now: Time) {
+        let hint = if let Reason::Hint(hint) = reason { Some(hint) } else { None };
+        if self.policy.pace && !self.policy.is_strict() {
+            let stop = Stop {
+                reason,
+                successes: self.evidence.successes(),
+                success_rate: self.evidence.success_rate(),
+            };
+            self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now))).stop(stop, now);
+        }
+        self.reason = Some(reason);
+        self.back_off(hint, now);
+    }
+
+    /// Starts the first period of a backoff, or the next.
+    pub(super) fn back_off(&mut self, hint: Option<Duration>, now: Time) {
+        self.forget_period_if_calm(now);
         let period = if self.in_outage() {
             self.grown_period()
         } else {
-            self.policy.next_period(self.period)
+            self.policy.next_period(self.period())
         };
-        let wait = self.policy.jittered(period, draw);
-        // A health check can report far more often than probes are due, and would keep peers from
-        // ever probing.
-        if self.probe_in_flight(now) || self.probe_due().is_some_and(|due| due <= now) {
-            self.peers.news = Some(News::Failed { period, wait });
-        }
-        self.start_period(period, wait, hint, now);
+        self.start_period(period, None, hint, now);
     }
 
-    /// The period after a failed probe, or the one that peers have reached if that is longer.
     pub(super) fn grown_period(&mut self) -> Duration {
-        let rumour = mem::take(&mut self.peers.rumour);
-        self.policy.next_period(self.period).max(rumour.min(self.policy.max))
+        let least = mem::take(&mut self.schedule.least_next_period);
+        self.policy.next_period(self.period()).max(least.min(self.policy.max))
     }
 
+    /// Without a `wait`, it is the period with a new jitter.
     pub(super) fn start_period(
         &mut self,
         period: Duration,
-        wait: Duration,
+        wait: Option<Duration>,
         hint: Option<Duration>,
         now: Time,
     ) {
         let grew = !self.in_outage()
-            || period > self.period
-            || hint > Some(self.longest_hint.max(self.wait));
+            || period > self.period()
+            || hint > Some(self.schedule.longest_hint.max(self.schedule.wait));
         if self.in_outage() {
-            self.end_wave();
+            self.epochs.end_wave();
         } else {
-            self.outage_epoch = self.epoch;
+            self.epochs.start_outage();
         }
-        self.step_epoch = self.epoch;
-        self.peers.spend_turn();
-        (self.period, self.wait, self.passes) = (period, wait, 0);
-        self.longest_hint = Duration::ZERO;
-        if let Some(hint) = hint {
-            self.note_hint(hint, now);
-        }
+        self.epochs.start_period();
+        let schedule = &mut self.schedule;
+        schedule.draw = self.rng.f64();
+        schedule.wait = wait.unwrap_or(self.policy.jittered(period, schedule.draw));
+        (schedule.period, schedule.longest_hint, schedule.unproven) =
+            (period, Duration::ZERO, false);
+        let hinted = hint.map(|hint| self.note_hint(hint, now)).unwrap_or_default();
+        let hinted = hinted.max(self.schedule.hinted_until.saturating_sub(now));
+        let wait = self.schedule.wait.max(hinted);
         self.wait_until(now.saturating_add(wait));
-        self.announce_backoff(wait.max(self.hinted_until.saturating_sub(now)), grew);
+        self.announce_backoff(wait, grew);
     }
 
     fn announce_backoff(&mut self, wait: Duration, grew: bool) {
-        let (period, failures) = (self.period, self.failures);
-        self.announce(Event::BackingOff { period, wait, failures, grew });
+        let (period, failures) = (self.period(), self.failures);
+        self.events.push(Event::BackingOff { period, wait, failures, grew });
     }
 
-    fn note_hint(&mut self, hint: Duration, now: Time) {
-        self.longest_hint = self.longest_hint.max(hint);
-        self.hinted_until = self.hinted_until.max(now.saturating_add(hint));
+    /// Returns the hint with its jitter.
+    fn note_hint(&mut self, hint: Duration, now: Time) -> Duration {
+        let schedule = &mut self.schedule;
+        schedule.longest_hint = schedule.longest_hint.max(hint);
+        schedule.hinted_until = schedule.hinted_until.max(now.saturating_add(hint));
         // The hint is newer than any probe in flight, so none of those may cut it short.
-        self.outage_epoch = self.epoch;
+        self.epochs.start_outage();
+        self.policy.jittered_hint(hint, schedule.draw)
     }
 
     pub(super) fn wait_until(&mut self, until: Time) {
-        let until = until.max(self.hinted_until);
+        let until = until.max(self.schedule.hinted_until);
         self.stage = Stage::BackingOff { until };
-        self.calm_since = until;
+        self.schedule.calm_since = until;
     }
 
     fn extend_until(&mut self, later: Time) {
@@ -182,52 +231,59 @@ impl Machine {
         }
     }
 
-    /// Makes every call in flight stale.
-    pub(super) fn start_afresh(&mut self, now: Time) {
-        self.epoch += 1;
-        self.wave_epoch = self.epoch;
-        self.hinted_until = Time::ZERO;
-        self.calm_since = self.calm_since.min(now);
-        (self.passes, self.failures) = (0, 0);
+    pub(super) fn recover(&mut self, now: Time) {
+        self.start_afresh(now);
+        self.stage = Stage::Ramping { limit: 2, in_flight: 0, stalls_at: now };
+        if !self.lift_ramp_if_done(now) {
+            self.events.push(Event::Recovering);
+        }
+        let waiters = self.waiters;
+        self.pace(|pacer| pacer.resume(waiters, now));
     }
 
-    pub(super) fn lift_ramp_if_done(&mut self) -> bool {
+    /// Leaves the outage behind, with every call that is in flight.
+    pub(super) fn start_afresh(&mut self, now: Time) {
+        self.epochs.start_afresh();
+        self.evidence.recover(now);
+        self.note_success();
+        self.unused_reservations = 0;
+        self.schedule.hinted_until = Time::ZERO;
+        self.schedule.calm_since = self.schedule.calm_since.min(now);
+    }
+
+    pub(super) fn note_success(&mut self) {
+        self.failures = 0;
+        self.schedule.least_next_period = Duration::ZERO;
+    }
+
+    pub(super) fn widen_ramp(&mut self, now: Time) {
+        if let Stage::Ramping { limit, .. } = &mut self.stage {
+            *limit += 1;
+            self.lift_ramp_if_done(now);
+        }
+    }
+
+    pub(super) fn lift_ramp_if_done(&mut self, now: Time) -> bool {
         let size = self.policy.slow_start;
         let done = matches!(self.stage, Stage::Ramping { limit, .. } if limit >= size);
         if done {
-            self.stage = Stage::Healthy;
-            self.announce(Event::Recovered { period: self.period });
-            if self.policy.reset_after.is_zero() {
-                self.period = Duration::ZERO;
-            }
+            self.stage = Stage::Open;
+            self.events.push(Event::Recovered { period: self.period() });
+            self.forget_period_if_calm(now);
         }
         done
     }
 
     pub(super) fn forget_period_if_calm(&mut self, now: Time) {
+        let schedule = &mut self.schedule;
+        let calm_for = now.saturating_sub(schedule.calm_since);
+        schedule.unproven &= calm_for < schedule.period.max(SILENCE);
         let calm = match self.policy.reset_after {
-            Duration::ZERO => matches!(self.stage, Stage::Healthy),
-            reset_after => now.saturating_sub(self.calm_since) >= reset_after,
+            Duration::ZERO => matches!(self.stage, Stage::Open),
+            reset_after => calm_for >= reset_after,
         };
-        if calm {
-            self.period = Duration::ZERO;
+        if calm && !schedule.unproven {
+            schedule.period = Duration::ZERO;
         }
-    }
-
-    fn earn_pass(&mut self) {
-        self.passes = self.passes.saturating_add(1).min(self.policy.passes);
-    }
-
-    pub(super) fn end_wave(&mut self) {
-        self.wave_epoch = self.epoch + 1;
-    }
-
-    /// Whether the call was admitted since the last recovery, with no probe after it.
-    fn in_wave(&self, ticket: Ticket) -> bool {
-        ticket.epoch() >= self.wave_epoch
-    }
-
-    fn can_end_outage(&self, ticket: Ticket) -> bool {
-        self.in_outage() && ticket.is(Role::Probe) && ticket.epoch() > self.outage_epoch
     }
 }

@@ -1,6 +1,6 @@
 //! Waiting instead of being rejected.
 
-use std::{future::poll_fn, pin::pin, time::Duration};
+use std::{future::poll_fn, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
@@ -138,15 +138,15 @@ async fn callers_beyond_the_limit_on_waiters_are_rejected() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn handles_polled_once_and_left_hold_nobody_up() {
+async fn handles_polled_once_and_left_cost_the_others_one_grace_in_all() {
     let gate = backing_off();
-    let mut left = [(); 10].map(|()| delayed(&gate, FOREVER));
+    let mut left = vec![delayed(&gate, FOREVER); 10_000];
     assert!(left.iter_mut().all(|service| poll_once(service).is_pending()));
     let mut entering = task::spawn(gate.enter());
     assert!(entering.poll().is_pending());
     let start = Instant::now();
     delayed(&gate, FOREVER).oneshot(Succeed).await.unwrap();
-    assert_eq!(start.elapsed(), MIN);
+    assert_eq!(start.elapsed(), MIN + ms(100));
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,13 +175,13 @@ async fn a_waiter_that_is_polled_late_is_still_rejected() {
 async fn max_wait_runs_on_through_failed_probes() {
     let gate = due(strict()).await;
     let probe = gate.try_enter().unwrap();
-    let mut waiter = pin!(delayed(&gate, secs(1)).oneshot(Succeed));
-    assert!(futures_util::poll!(&mut waiter).is_pending());
-    probe.fail();
-    let _hung = gate.enter().await;
     let start = Instant::now();
-    assert!(rejection(waiter.await).is_some());
-    assert_eq!(start.elapsed(), ms(500));
+    let _first = tokio::spawn(delayed(&gate, FOREVER).oneshot(Hang));
+    let waiter = tokio::spawn(delayed(&gate, secs(1)).oneshot(Succeed));
+    settle().await;
+    probe.fail();
+    assert!(rejection(waiter.await.unwrap()).is_some());
+    assert_eq!((start.elapsed(), gate.status().probes), (secs(1), 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -210,16 +210,6 @@ async fn a_waiter_listens_to_the_gate_until_it_is_ready() {
     gate.mark_success();
     assert!(poll_once(&mut service).is_ready());
     assert_eq!(gate.status().waiters, 0, "a ready handle is no waiter");
-
-    // Also while it is queued at the inner service, so that it can step back.
-    service.call(Fail).await.unwrap_err();
-    service.get_ref().set(Readiness::Stuck);
-    assert!(poll_once(&mut service).is_pending());
-    gate.mark_success();
-    let mut ready = task::spawn(service.ready());
-    assert!(ready.poll().is_pending());
-    gate.pause(FOREVER);
-    assert!(ready.is_woken());
 }
 
 #[test]

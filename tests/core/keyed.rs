@@ -110,7 +110,7 @@ async fn a_flood_of_new_keys_wipes_no_backoff_and_no_key_in_use() {
         (keys(&gates).len(), &keys(&gates)[..5], gates.ungated()),
         (100, &[0, 1, 2, 3, 4][..], 0)
     );
-    in_flight.fail();
+    in_flight.report(Outcome::RetryAfter(secs(1)));
     assert!([0, 1, 3].iter().all(|key| !gates.get(key).can_run()));
     (0..10).for_each(|_| gates.get(&4).mark_fail());
     assert!(gates.get(&4).can_run(), "a busy key kept its passes");
@@ -231,7 +231,7 @@ async fn with_room_for_all_keys_each_behaves_as_a_gate_of_its_own() {
             .slow_start(rng.u32(0..6))
             .reset_after(secs(rng.u64(0..3)));
         let gates = Gates::new(policy.clone().max_keys(4));
-        let twins = [(); 4].map(|()| Gate::new(policy.clone()));
+        let twins = [0, 1, 2, 3].map(|key| Gate::new(gates.get(&key).policy()));
         for _ in 0..300 {
             let (key, outcome) =
                 (rng.usize(0..4), *rng.choice(&[Outcome::Success, Outcome::Failure]).unwrap());
@@ -247,7 +247,7 @@ async fn with_room_for_all_keys_each_behaves_as_a_gate_of_its_own() {
 #[tokio::test(start_paused = true)]
 async fn the_parents_timed_pause_ends_with_one_event_also_for_new_keys() {
     let gates = Gates::new(strict());
-    gates.get(&0).pause(FOREVER);
+    gates.get(&0);
     gates.parent().pause(secs(1));
     sleep(secs(2)).await;
     let events = record_events(gates.parent());

@@ -80,8 +80,8 @@ async fn an_unused_reservation_lapses_after_min() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_dropped_or_panicked_probe_the_next_follows_after_min() {
-    for order in [Hang, Panic, PanicInCall] {
+async fn after_a_dropped_probe_the_next_follows_after_min_and_a_panic_is_a_failure() {
+    for (order, left, period) in [(Hang, 1, 2), (Panic, 4, 4), (PanicInCall, 4, 4)] {
         let gate = due(strict()).await;
         gate.enter().await.fail();
         sleep(2 * MIN).await;
@@ -93,7 +93,7 @@ async fn after_a_dropped_or_panicked_probe_the_next_follows_after_min() {
         let status = gate.status();
         assert_eq!(
             (status.phase, status.time_left, status.period),
-            (Phase::BackingOff, MIN, 2 * MIN)
+            (Phase::BackingOff, left * MIN, period * MIN)
         );
     }
 }

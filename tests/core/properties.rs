@@ -122,11 +122,13 @@ async fn in_any_history_the_period_stays_in_bounds_and_a_healed_dependency_is_re
         // What is still in flight or reserved now hangs for good.
         gate.set_policy(gate.policy().dry_run(false));
         let start = Instant::now();
-        for _ in 0..25 {
-            gate.enter().await.succeed();
-        }
-        assert_eq!(gate.status().phase, Phase::Healthy, "seed {seed}");
+        gate.enter().await.succeed();
         assert!(start.elapsed() <= HINT_LIMIT + MAX + ms(2), "seed {seed}");
+        while gate.status().phase != Phase::Healthy {
+            gate.enter().await.succeed();
+            advance(ms(10)).await;
+            assert!(start.elapsed() <= secs(600), "seed {seed}: {:?}", gate.status());
+        }
         drop(handles);
         assert_eq!(gate.status().waiters, 0, "seed {seed}");
     }

@@ -85,9 +85,8 @@ async fn hung_calls_cannot_stall_the_ramp() {
 
 #[tokio::test(start_paused = true)]
 async fn abandoned_handles_cannot_swallow_the_ramps_wake_ups() {
-    // Among many, a waiter finds the slot by itself: after `min`, then twice that, and so on.
     for (abandoned, freed_after, served_after) in
-        [(63, ms(10), ms(10)), (64, ms(10), MIN), (64, MIN + ms(10), 3 * MIN)]
+        [(1, ms(10), ms(10)), (1000, ms(10), ms(10)), (1000, MAX - MIN, MAX + ms(100))]
     {
         let gate = ramping(strict().slow_start(1000)).await;
         let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
@@ -167,8 +166,8 @@ fn release_backlog(
 async fn a_false_recovery_costs_few_of_the_waiters() {
     for (policy, cost) in [
         (strict().slow_start(1000), 1..=200),
-        (tolerant().slow_start(1000), 1..=200),
-        (tolerant(), 9000..=10_000),
+        (tolerant().pace(false).slow_start(1000), 1..=200),
+        (tolerant().pace(false), 9000..=10_000),
     ] {
         let (gate, failures, _callers) = release_backlog(policy, 50);
         while gate.status().backoffs < 2 {
@@ -183,7 +182,8 @@ async fn a_false_recovery_costs_few_of_the_waiters() {
 #[tokio::test(start_paused = true)]
 async fn a_true_recovery_serves_every_waiter_within_16_round_trips() {
     let start = Instant::now();
-    let (_, failures, callers) = release_backlog(tolerant().slow_start(u32::MAX), usize::MAX);
+    let (_, failures, callers) =
+        release_backlog(tolerant().pace(false).slow_start(u32::MAX), usize::MAX);
     let polls = callers.await;
     assert!(start.elapsed() <= MIN + 16 * ms(10), "{:?}", start.elapsed());
     assert!(failures.load(SeqCst) == 0 && polls <= 20 * 10_000, "{polls} polls");

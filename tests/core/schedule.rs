@@ -175,10 +175,10 @@ fn errors_until_backoff(gate: &Gate) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn successes_earn_passes_up_to_the_limit() {
+async fn a_run_of_more_than_passes_errors_starts_a_backoff_on_any_gate() {
     for (policy, successes, errors) in [
-        (tolerant(), 0, 1),
-        (tolerant(), 3, 4),
+        (tolerant(), 0, 11),
+        (tolerant(), 3, 11),
         (tolerant(), 500, 11),
         (strict().passes(2), 9, 3),
         (strict(), 9, 1),
@@ -189,19 +189,21 @@ async fn successes_earn_passes_up_to_the_limit() {
         assert_eq!(gate.status().failures, errors as u64);
         sleep(MIN).await;
         gate.try_enter().unwrap().succeed();
-        assert_eq!(errors_until_backoff(&gate), 1, "a just recovered gate has no pass");
+        assert_eq!(errors_until_backoff(&gate), errors, "also when it has just recovered");
     }
 }
 
 #[test]
-fn marks_earn_and_spend_passes_too() {
-    let gate = Gate::new(tolerant());
-    gate.mark_success();
-    gate.mark_fail();
-    assert_eq!((gate.status().phase, gate.status().failures), (Phase::Healthy, 1));
-    gate.mark_success();
-    assert_eq!(gate.status().failures, 0);
-    assert_eq!(errors_until_backoff(&gate), 2);
+fn each_success_makes_up_for_one_mark_up_to_passes() {
+    for (successes, marks) in [(0, 1), (3, 4), (500, 11)] {
+        let gate = Gate::new(Policy::tolerant(secs(60), secs(60)));
+        (0..successes).for_each(|_| gate.mark_success());
+        let closes = |_: &u64| {
+            gate.mark_fail();
+            !gate.can_run()
+        };
+        assert_eq!(((1..100).find(closes), gate.status().failures), (Some(marks), marks));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -223,17 +225,10 @@ async fn stray_errors_are_no_outage() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_brown_out_is_seen_after_a_million_successes() {
+async fn an_outage_is_seen_as_soon_after_a_million_successes() {
     let gate = Gate::new(tolerant());
     (0..1_000_000).for_each(|_| gate.try_enter().unwrap().succeed());
-    for call in 0..40 {
-        match gate.try_enter() {
-            Ok(permit) if call % 3 == 0 => permit.succeed(),
-            Ok(permit) => permit.fail(),
-            Err(_) => {}
-        }
-    }
-    assert_eq!(gate.status().phase, Phase::BackingOff);
+    assert_eq!(errors_until_backoff(&gate), 11);
 }
 
 #[test]
@@ -254,5 +249,5 @@ fn a_bad_value_is_named() {
         let message = catch_unwind(make).unwrap_err().downcast::<String>().unwrap();
         assert!(message.contains(expected), "{message}");
     }
-    assert_eq!(Policy::default(), Policy::tolerant(ms(100), secs(10)));
+    assert_eq!(Policy::default(), Policy::tolerant(ms(100), secs(2)));
 }

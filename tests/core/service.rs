@@ -188,8 +188,14 @@ async fn public_types_are_send_sync_and_debug() {
     assert!(debug(&service.call(())).contains("ResponseFuture"));
     assert!(debug(&permit).contains("probe: false"));
     permit.fail();
-    assert_eq!(debug(&layer.gate().try_enter().unwrap_err()), "Rejected { retry_after: 250ms }");
-    assert_eq!(layer.gate().try_enter().unwrap_err().to_string(), "backing off; retry after 250ms");
+    assert_eq!(
+        debug(&layer.gate().try_enter().unwrap_err()),
+        r#"Rejected { gate: "db", retry_after: 250ms }"#
+    );
+    assert_eq!(
+        layer.gate().try_enter().unwrap_err().to_string(),
+        "db is backing off; retry after 250ms"
+    );
     assert_eq!(layer.gate().status().phase.to_string(), "backing_off");
 }
 

@@ -41,7 +41,7 @@ async fn a_late_success_ends_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn once_a_probe_is_admitted_older_results_change_nothing() {
-    let gate = Gate::new(tolerant());
+    let gate = Gate::new(strict());
     let mut old = in_flight::<7>(&gate).into_iter();
     old.next().unwrap().fail();
     let mut assert_deaf = || {
@@ -57,8 +57,6 @@ async fn once_a_probe_is_admitted_older_results_change_nothing() {
     assert_deaf();
     gate.enter().await.succeed();
     assert_deaf();
-    gate.mark_fail();
-    assert_eq!(gate.status().phase, Phase::BackingOff, "a stale success earned a pass");
 }
 
 #[tokio::test(start_paused = true)]

@@ -165,9 +165,11 @@ async fn codes_can_be_changed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn messages_before_an_error_earn_no_pass() {
+async fn messages_before_an_error_do_not_hide_it() {
     let layer = CLIENT(Gate::new(tolerant()));
-    drain(answer(&layer, stream([message(), message(), status("14")])).await.into_body()).await;
+    for _ in 0..11 {
+        drain(answer(&layer, stream([message(), message(), status("14")])).await.into_body()).await;
+    }
     assert_eq!(layer.gate().status().phase, Phase::BackingOff);
 }
 

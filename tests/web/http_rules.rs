@@ -55,13 +55,14 @@ fn statuses_count_as_the_table_says() {
     for (statuses, server, client) in [
         (&[101, 200, 204, 304, 399, 600][..], Success, Success),
         (&[400, 401, 404, 499, 501, 505], Ignore, Success),
-        (&[408, 429], Ignore, Failure),
+        (&[408], Ignore, Failure),
+        (&[429], Ignore, Overloaded),
         (&[500, 502, 503, 504, 506, 599], Failure, Failure),
     ] {
         for status in statuses.iter().map(|&status| StatusCode::from_u16(status).unwrap()) {
             assert_eq!(server_outcome(status), server, "{status}");
             assert_eq!(client_outcome(status, &HeaderMap::new()), client, "{status}");
-            let hinted = if client == Failure { RetryAfter(secs(7)) } else { Success };
+            let hinted = if client != Success { RetryAfter(secs(7)) } else { Success };
             assert_eq!(client_outcome(status, &headers(&[("retry-after", "7")])), hinted);
         }
     }

@@ -4,12 +4,8 @@ use std::{fmt, time::Duration};
 
 use tower::Layer;
 
-use crate::{Backoff, Gate, Outcome, Policy, Rejected, renew::Renew};
-
-/// The default for both hooks: an `Err` is a failure, and a rejected caller gets [`Rejected`]
-/// inside a [`BoxError`](tower::BoxError).
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Plain;
+use super::{Backoff, Hooks, Plain};
+use crate::{Gate, Outcome, Policy, Rejected};
 
 /// Puts services behind one shared [`Gate`].
 ///
@@ -37,9 +33,7 @@ pub struct Plain;
 #[must_use]
 pub struct BackoffLayer<C = Plain, R = C> {
     pub(crate) gate: Gate,
-    pub(crate) max_wait: Duration,
-    pub(crate) classify: C,
-    pub(crate) reject: R,
+    pub(crate) hooks: Hooks<C, R>,
 }
 
 impl BackoffLayer {
@@ -55,14 +49,9 @@ impl BackoffLayer {
     }
 
     /// Takes a [`Gate`] to share, or a [`Policy`] for a new one.
+    #[track_caller]
     pub fn with_gate(gate: impl Into<Gate>) -> Self {
-        Self::preset(gate.into(), Plain)
-    }
-}
-
-impl<P: Copy> BackoffLayer<P> {
-    pub(crate) fn preset(gate: Gate, preset: P) -> Self {
-        Self { gate, max_wait: Duration::ZERO, classify: preset, reject: preset }
+        Self { gate: gate.into(), hooks: Hooks::PLAIN }
     }
 }
 
@@ -70,8 +59,8 @@ impl<C, R> BackoffLayer<C, R> {
     /// Makes callers wait in `poll_ready` for up to `max_wait` instead of rejecting them.
     /// `Duration::MAX` waits for good.
     ///
-    /// A wait that is known to outlast `max_wait` is rejected at once, and so is a caller beyond
-    /// [`Policy::max_waiters`].
+    /// Callers are served in the order that they came. A wait that is known to outlast `max_wait`
+    /// is rejected at once, and so is a caller beyond [`Policy::max_waiters`].
     ///
     /// ```
     /// use std::time::Duration;
@@ -95,8 +84,9 @@ impl<C, R> BackoffLayer<C, R> {
     /// # Panics
     ///
     /// The service panics if it has to wait outside a Tokio runtime with timers.
-    pub fn delay(self, max_wait: Duration) -> Self {
-        Self { max_wait, ..self }
+    pub fn delay(mut self, max_wait: Duration) -> Self {
+        self.hooks.max_wait = max_wait;
+        self
     }
 
     /// Decides with a closure what each result says about the dependency.
@@ -117,7 +107,14 @@ impl<C, R> BackoffLayer<C, R> {
     where
         F: Fn(&Result<T, E>) -> Outcome + Clone,
     {
-        BackoffLayer { gate: self.gate, max_wait: self.max_wait, classify, reject: self.reject }
+        self.classify_with(classify)
+    }
+
+    /// As [`classify`](Self::classify), for a type that implements [`Classify`](crate::Classify).
+    /// It is a method of its own so that rustc can infer the types of a closure in the other.
+    pub fn classify_with<D>(self, classify: D) -> BackoffLayer<D, R> {
+        let Hooks { max_wait, reject, .. } = self.hooks;
+        BackoffLayer { gate: self.gate, hooks: Hooks { max_wait, classify, reject } }
     }
 
     /// Answers rejected calls with a closure, which gets the untouched request and returns a
@@ -141,7 +138,18 @@ impl<C, R> BackoffLayer<C, R> {
     where
         F: Fn(Rejected, Request) -> Result<T, E> + Clone,
     {
-        BackoffLayer { gate: self.gate, max_wait: self.max_wait, classify: self.classify, reject }
+        self.reject_with(reject)
+    }
+
+    /// As [`reject`](Self::reject), for a type that implements [`Reject`](crate::Reject).
+    pub fn reject_with<Q>(self, reject: Q) -> BackoffLayer<C, Q> {
+        let Hooks { max_wait, classify, .. } = self.hooks;
+        BackoffLayer { gate: self.gate, hooks: Hooks { max_wait, classify, reject } }
+    }
+
+    #[allow(dead_code, reason = "for presets that have settings")]
+    pub(crate) fn classifier_mut(&mut self) -> &mut C {
+        &mut self.hooks.classify
     }
 
     /// The gate, to watch or control it.
@@ -154,8 +162,7 @@ impl<S, C: Clone, R: Clone> Layer<S> for BackoffLayer<C, R> {
     type Service = Backoff<S, C, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let Self { gate, max_wait, classify, reject } = self.clone();
-        Backoff::new(inner, Renew::new(), gate, max_wait, classify, reject)
+        Backoff::wrapping(inner, self.gate.clone(), self.hooks.clone())
     }
 }
 
@@ -163,7 +170,7 @@ impl<C, R> fmt::Debug for BackoffLayer<C, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BackoffLayer")
             .field("gate", &self.gate)
-            .field("max_wait", &self.max_wait)
+            .field("max_wait", &self.hooks.max_wait)
             .finish_non_exhaustive()
     }
 }

@@ -1,0 +1,160 @@
+//! Whether the dependency is dead or hung, as opposed to flaky.
+//!
+//! It is *dead* after a run of more than `passes` errors that nothing else explains:
+//!
+//! - Not chance: the run is improbable at the recent share of errors.
+//! - Not calls in flight, as errors often return sooner than successes: the run covers most of the
+//!   calls admitted since it began.
+//! - Not one noisy caller: no success has come for as long as ten usually take.
+//!
+//! It is *hung* once more than `passes` callers have given up, and calls have been waiting for a
+//! second, with no answer in between.
+
+use std::time::Duration;
+
+use super::{Counts, Time};
+
+/// A run is improbable if its chance is below e^-14, about one in a million.
+const IMPROBABLE: f64 = 14.0;
+const MOST_CALLS: f64 = 0.75;
+const USUAL_SUCCESSES: f64 = 10.0;
+/// So long without an answer is silence, however rare calls are.
+pub(super) const SILENCE: Duration = Duration::from_secs(1);
+/// The averages are over about so many results.
+const MEMORY: f64 = 100.0;
+
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    /// Errors since the last success, and the calls admitted since the first of them.
+    run: u64,
+    run_calls: u64,
+    last_error: Time,
+    /// Connections that broke in this run and have not been made again. Making one again is a
+    /// success that doesn't end the run, or a server that accepts and drops would look flaky.
+    broken: u64,
+    /// Successes since the last recovery.
+    successes: u64,
+    /// When the last success was noticed.
+    last_success: Time,
+    /// Errors, results and successes up to the last success, and the seconds that they took. Older
+    /// ones weigh less.
+    recent_errors: f64,
+    recent_successes: f64,
+    recent_seconds: f64,
+
+    /// Since the last answer: callers who gave up, and how long any call has been waiting.
+    gave_up: u32,
+    unanswered_for: Duration,
+    watched_at: Time,
+}
+
+impl Evidence {
+    pub(super) fn count(&mut self, new: Counts, now: Time) {
+        if self.run > 0 {
+            self.run_calls = (self.run_calls + new.calls).saturating_sub(new.ignored);
+        }
+        let remade = new.successes.min(self.broken);
+        self.broken -= remade;
+        let trailing = new.stray_errors_since_success();
+        self.run += new.stray_errors - trailing;
+        self.succeed(new.successes - remade, now);
+        self.run += trailing;
+    }
+
+    pub(super) fn succeed(&mut self, successes: u64, now: Time) {
+        if successes == 0 {
+            return;
+        }
+        let kept = (-((self.run + successes) as f64) / MEMORY).exp();
+        let seconds = now.saturating_sub(self.last_success).as_secs_f64();
+        self.recent_errors = self.recent_errors * kept + self.run as f64;
+        self.recent_successes = self.recent_successes * kept + successes as f64;
+        self.recent_seconds = self.recent_seconds * kept + seconds;
+        (self.run, self.run_calls, self.broken, self.last_success) = (0, 0, 0, now);
+        self.successes += successes;
+    }
+
+    /// `broke` tells that the call was a connection which had been established.
+    pub(super) fn fail(&mut self, broke: bool, now: Time) {
+        if broke && now.saturating_sub(self.last_error) >= SILENCE {
+            (self.run, self.run_calls, self.broken) = (0, 0, 0);
+        }
+        self.broken += u64::from(broke);
+        self.run += 1;
+        self.last_error = now;
+    }
+
+    pub(super) fn is_dead(&self, passes: u32, now: Time) -> bool {
+        let run = self.run as f64;
+        let usual_gap = self.success_rate().map_or(0.0, f64::recip);
+        let silence = (USUAL_SUCCESSES * usual_gap).min(SILENCE.as_secs_f64());
+        self.run > passes.into()
+            && run * -self.error_share().clamp(1e-7, 0.9).ln() > IMPROBABLE
+            && run >= MOST_CALLS * self.run_calls as f64
+            && now.saturating_sub(self.last_success).as_secs_f64() >= silence
+    }
+
+    /// The test for failures reported from outside, which stand for no call: each success since
+    /// the last recovery makes up for one of them, up to `passes`.
+    pub(super) fn is_out_of_passes(&self, passes: u32) -> bool {
+        self.run > self.successes.min(passes.into())
+    }
+
+    /// Recent successes per second.
+    pub(super) fn success_rate(&self) -> Option<f64> {
+        Some(self.recent_successes / self.recent_seconds).filter(|rate| rate.is_normal())
+    }
+
+    pub(super) fn successes(&self) -> u64 {
+        self.successes
+    }
+
+    pub(super) fn errors_are_rare(&self) -> bool {
+        self.successes > 0 && self.error_share() < 0.1
+    }
+
+    fn error_share(&self) -> f64 {
+        self.recent_errors / (self.recent_errors + self.recent_successes + 1.0)
+    }
+
+    /// Forgets the run, and keeps the share of errors that was usual before it.
+    pub(super) fn recover(&mut self, now: Time) {
+        let Self { recent_errors, recent_successes, recent_seconds, .. } = *self;
+        *self = Self {
+            recent_errors,
+            recent_successes,
+            recent_seconds,
+            last_success: now,
+            watched_at: now,
+            ..Self::default()
+        };
+    }
+
+    /// `was_waiting` tells whether calls were in flight when this last ran.
+    pub(super) fn watch_for_answers(&mut self, new: Counts, was_waiting: bool, now: Time) {
+        if new.successes + new.ignored + new.stray_errors > 0 {
+            self.answer();
+        } else if was_waiting && self.gave_up > 0 {
+            self.unanswered_for += now.saturating_sub(self.watched_at);
+        }
+        self.watched_at = now;
+    }
+
+    pub(super) fn answer(&mut self) {
+        (self.gave_up, self.unanswered_for) = (0, Duration::ZERO);
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.gave_up = self.gave_up.saturating_add(1);
+        self.run_calls = self.run_calls.saturating_sub(1);
+    }
+
+    /// Whether each admission should be seen, in order to time the silence.
+    pub(super) fn suspects_hang(&self) -> bool {
+        self.gave_up > 1
+    }
+
+    pub(super) fn is_hung(&self, passes: u32) -> bool {
+        self.gave_up > passes && self.unanswered_for >= SILENCE
+    }
+}
