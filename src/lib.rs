@@ -33,6 +33,7 @@
 //! |---|---|
 //! | `http`, `grpc` (default) | the presets, in the modules of those names |
 //! | `tracing` (default) | a log line when a backoff starts, grows or ends |
+//! | `reqwest` | the HTTP presets know all of reqwest's errors |
 //! | `keyed` | `BackoffLayer::keyed`: a gate per host, route or tenant |
 //! | `metrics` | `tower_backoff_*` series for the `metrics` crate's recorder |
 //! | `serde` | `Deserialize` for [`Policy`], `Serialize` for [`Status`] |
@@ -101,6 +102,7 @@ pub use self::{
 #[doc = concat!(
     include_str!("../README.md"),
     include_str!("../docs/rules.md"),
+    include_str!("../docs/presets.md"),
     include_str!("../docs/stacking.md"),
     include_str!("../docs/testing.md"),
     include_str!("../docs/operating.md"),

@@ -39,10 +39,4 @@ impl Outcome {
     pub(crate) fn of<T, E>(result: &Result<T, E>) -> Self {
         if result.is_ok() { Self::Success } else { Self::Failure }
     }
-
-    #[cfg(feature = "http")]
-    #[inline]
-    pub(crate) fn failure(hint: Option<Duration>) -> Self {
-        hint.map_or(Self::Failure, Self::RetryAfter)
-    }
 }

@@ -38,7 +38,8 @@ impl Dependency {
     /// Waits until every replica has been served. Returns the time from the first to the last.
     pub async fn until_serving(&self, replicas: u8) -> Result<Duration, BoxError> {
         let mut served = self.served.subscribe();
-        let all = served.wait_for(|served| served.iter().flatten().count() == replicas.into());
+        let all =
+            served.wait_for(|served| served.iter().flatten().count() == usize::from(replicas));
         let served = timeout(Duration::from_secs(10), all).await??;
         let times = || served.iter().flat_map(HashMap::values);
         Ok(*times().max().ok_or("no replica")? - *times().min().ok_or("no replica")?)

@@ -6,11 +6,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::Grpc;
-use crate::{Outcome, Permit};
+use super::{
+    Grpc,
+    web::{Found, Scanner},
+};
+use crate::Permit;
 
 pin_project! {
     /// A gRPC response body that reports the call's outcome as it ends. Frames and size hints pass
@@ -19,25 +23,44 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         // Until the outcome is known.
-        call: Option<(Grpc, Permit)>,
+        call: Option<Call>,
+    }
+}
+
+struct Call {
+    grpc: Grpc,
+    permit: Permit,
+    web: Option<Box<Scanner>>,
+}
+
+#[inline]
+fn end(call: &mut Option<Call>, trailers: Option<&HeaderMap>) {
+    if let Some(call) = call.take() {
+        call.grpc.report_end(call.permit, trailers);
     }
 }
 
 impl<B: Body> ResponseBody<B> {
     #[inline]
-    pub(super) fn new(inner: B, grpc: Grpc, mut permit: Option<Permit>) -> Self {
-        // Nobody polls a body that says it has ended.
-        if let Some(permit) = permit.take_if(|_| inner.is_end_stream()) {
-            permit.report(grpc.end_outcome(None));
-        }
-        Self { inner: Some(inner), call: permit.map(|permit| (grpc, permit)) }
+    pub(super) fn new(inner: B, grpc: &Grpc, permit: Option<Permit>, headers: &HeaderMap) -> Self {
+        let call = permit.and_then(|permit| {
+            let (permit, web) = grpc.begin_body(permit, headers)?;
+            // Nobody polls a body that says it has ended.
+            if inner.is_end_stream() {
+                grpc.report_end(permit, None);
+                return None;
+            }
+            Some(Call { grpc: grpc.clone(), permit, web })
+        });
+        Self { inner: Some(inner), call }
     }
 }
 
-impl<B: Body> Body for ResponseBody<B> {
+impl<B: Body<Error: 'static>> Body for ResponseBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -45,19 +68,33 @@ impl<B: Body> Body for ResponseBody<B> {
         let this = self.project();
         let Some(mut inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
         let frame = ready!(inner.as_mut().poll_frame(cx));
-        // hyper and tonic drop a body after its last frame, without polling it to `None`.
-        match (&frame, this.call.take()) {
-            (_, None) => {}
-            (Some(Ok(frame)), Some((grpc, mut permit))) => {
-                if frame.is_trailers() || inner.is_end_stream() {
-                    permit.report(grpc.end_outcome(frame.trailers_ref()));
-                } else {
-                    permit.established();
-                    *this.call = Some((grpc, permit));
+        let Some(call) = this.call else { return Poll::Ready(frame) };
+        match &frame {
+            Some(Ok(frame)) => {
+                let found = match (&mut call.web, frame.data_ref()) {
+                    (Some(scanner), Some(data)) => scanner.scan(data),
+                    _ => Found::Message,
+                };
+                // hyper and tonic drop a body after its last frame, without polling it to `None`.
+                let is_last = frame.is_trailers() || inner.is_end_stream();
+                match found {
+                    Found::Trailers(trailers) => end(this.call, Some(&trailers)),
+                    Found::Unreadable => {
+                        if let Some(call) = this.call.take() {
+                            call.grpc.report_ok(call.permit);
+                        }
+                    }
+                    _ if is_last => end(this.call, frame.trailers_ref()),
+                    Found::Message => call.permit.established(),
+                    Found::Nothing => {}
                 }
             }
-            (Some(Err(_)), Some((_, permit))) => permit.report(Outcome::Failure),
-            (None, Some((grpc, permit))) => permit.report(grpc.end_outcome(None)),
+            Some(Err(error)) => {
+                if let Some(call) = this.call.take() {
+                    call.grpc.report_error(call.permit, error);
+                }
+            }
+            None => end(this.call, None),
         }
         Poll::Ready(frame)
     }

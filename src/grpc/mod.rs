@@ -1,13 +1,9 @@
 //! Presets for gRPC servers and clients, such as tonic's.
 //!
-//! | Preset | Failure | Ignored | Hints |
-//! |---|---|---|---|
-//! | [`grpc_server`] | codes 2, 4, 13, 14 and 15; `Err` | other codes but 0 | no |
-//! | [`grpc_client`] | the same; 8 with a pushback; HTTP 429 or 5xx without a status; a broken stream | code 1 | `grpc-retry-pushback-ms` |
-//!
-//! Anything else is a success. The status is read from the headers or the trailers, while the body
-//! streams through. A probe proves recovery with its first message, so an endless stream cannot
-//! hold the gate; a later error still counts.
+//! [`grpc_server`] and [`grpc_client`] read the status from the headers, the trailers or the end of
+//! a gRPC-Web body, while the body streams through. A stream's first message is a success, so an
+//! endless stream cannot hold the gate; a later error still counts. The manual's `docs/presets.md`
+//! has what each preset counts, and the hints that the client reads.
 //!
 //! Both reject with an UNAVAILABLE response that carries a pushback. It is a response because
 //! tonic turns errors that it doesn't know into UNKNOWN.
@@ -16,20 +12,42 @@
 //! [`grpc_client`]: BackoffLayer::grpc_client
 
 mod body;
-mod status;
+mod codes;
+mod hints;
+mod report;
+mod web;
+
+use std::{fmt, sync::Arc};
 
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
 use http_body::Body;
 
 pub use self::body::ResponseBody;
-use self::status::{PUSHBACK, STATUS};
+use self::{hints::PUSHBACK, report::STATUS};
 use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 
 /// The hooks of [`BackoffLayer::grpc_server`] and [`BackoffLayer::grpc_client`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Grpc {
     side: Side,
-    adjust: Option<fn(i32, Outcome) -> Outcome>,
+    adjust: Option<Arc<Adjust>>,
+}
+
+/// Boxed, so that the pointer which each call carries is a thin one.
+type Adjust = Box<dyn Fn(i32, Outcome) -> Outcome + Send + Sync>;
+
+impl Grpc {
+    #[track_caller]
+    fn layer(side: Side, gate: Gate) -> BackoffLayer<Self> {
+        let preset = Self { side, adjust: None };
+        BackoffLayer::with_gate(gate).classify_with(preset.clone()).reject_with(preset)
+    }
+}
+
+impl fmt::Debug for Grpc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grpc").field("side", &self.side).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +68,12 @@ impl BackoffLayer<Grpc> {
     /// let one_service = Server::builder().add_service(layer.named_layer(service.clone()));
     /// let all_services = Server::builder().layer(layer).add_service(service);
     /// ```
+    #[track_caller]
     pub fn grpc_server(gate: impl Into<Gate>) -> Self {
-        let grpc = Grpc { side: Side::Server, adjust: None };
-        BackoffLayer::with_gate(gate).classify_with(grpc).reject_with(grpc)
+        Grpc::layer(Side::Server, gate.into())
     }
 
-    /// Guards a gRPC client, and obeys the server's pushback.
+    /// Guards a gRPC client, and obeys the server's pushback and `RetryInfo`.
     ///
     /// ```
     /// use tonic::transport::Channel;
@@ -67,14 +85,17 @@ impl BackoffLayer<Grpc> {
     ///     HealthClient::new(BackoffLayer::grpc_client(Policy::default()).layer(channel))
     /// }
     /// ```
+    #[track_caller]
     pub fn grpc_client(gate: impl Into<Gate>) -> Self {
-        let grpc = Grpc { side: Side::Client, adjust: None };
-        BackoffLayer::with_gate(gate).classify_with(grpc).reject_with(grpc)
+        Grpc::layer(Side::Client, gate.into())
     }
 }
 
 impl<R> BackoffLayer<Grpc, R> {
-    /// Changes which status codes count. `adjust` gets each code and the preset's outcome for it.
+    /// Changes what counts. `adjust` gets each call's code and the preset's outcome for it.
+    ///
+    /// A call that ends without a status, such as a refused connection or a proxy's 502, gets the
+    /// code that `docs/presets.md` lists. A stream's first message is no end, and has no code.
     ///
     /// Use this instead of [`classify`](Self::classify), whose closure cannot see trailers.
     ///
@@ -83,32 +104,37 @@ impl<R> BackoffLayer<Grpc, R> {
     /// use tower_backoff::{BackoffLayer, Outcome, Policy};
     ///
     /// let layer = BackoffLayer::grpc_client(Policy::default()).codes(|code, usual| {
-    ///     if Code::from(code) == Code::ResourceExhausted { Outcome::Failure } else { usual }
+    ///     if Code::from(code) == Code::Internal { Outcome::Ignore } else { usual }
     /// });
     /// ```
-    pub fn codes(mut self, adjust: fn(i32, Outcome) -> Outcome) -> Self {
-        self.classifier_mut().adjust = Some(adjust);
+    pub fn codes(
+        mut self,
+        adjust: impl Fn(i32, Outcome) -> Outcome + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier_mut().adjust = Some(Arc::new(Box::new(adjust)));
         self
     }
 }
 
-impl<B: Body, E> Classify<Response<B>, E> for Grpc {
+impl<B: Body, E: 'static> Classify<Response<B>, E> for Grpc {
     type Response = Response<ResponseBody<B>>;
 
     #[inline]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
-        match result.as_ref().map_or(Some(Outcome::Failure), |ok| self.head_outcome(ok)) {
-            Some(outcome) => {
-                permit.report(outcome);
+        match result {
+            Ok(response) => self.report_head(permit, response.status(), response.headers()),
+            Err(error) => {
+                self.report_error(permit, error);
                 None
             }
-            None => permit.stop_timing(),
         }
     }
 
     #[inline]
     fn wrap(&self, response: Response<B>, permit: Option<Permit>) -> Self::Response {
-        response.map(|body| ResponseBody::new(body, *self, permit))
+        let (head, body) = response.into_parts();
+        let body = ResponseBody::new(body, self, permit, &head.headers);
+        Response::from_parts(head, body)
     }
 }
 
@@ -128,8 +154,8 @@ pub fn unavailable<B: Default>(rejected: Rejected) -> Response<B> {
     let mut response = Response::default();
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert(STATUS, HeaderValue::from_static("14"));
+    headers.insert(&STATUS, HeaderValue::from_static("14"));
     headers.insert("grpc-message", HeaderValue::from_static("backing off"));
-    headers.insert(PUSHBACK, pushback.into());
+    headers.insert(&PUSHBACK, pushback.into());
     response
 }

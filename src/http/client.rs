@@ -1,9 +1,15 @@
 //! The client's side: which answers count.
 
+use std::{error::Error, time::Duration};
+
 use http::{HeaderMap, Response, StatusCode};
 use tower::BoxError;
 
-use super::retry_after;
+use super::{
+    blame::{Blame, report_any},
+    hints::{self, quota_spent, retry_after},
+    report_status,
+};
 use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 
 /// The hooks of [`BackoffLayer::http_client`].
@@ -11,7 +17,8 @@ use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 pub struct HttpClient;
 
 impl BackoffLayer<HttpClient> {
-    /// Guards an HTTP client: backs off on errors, 5xx, 408 and 429, and obeys `Retry-After`.
+    /// Guards an HTTP client: backs off on errors, 5xx, 408 and 429, and obeys `Retry-After` and
+    /// quota headers.
     ///
     /// Responses are passed on as they are. A rejected call fails with [`Rejected`] in a
     /// [`BoxError`]. reqwest has response types of its own: see [`client_outcome`] for it.
@@ -28,6 +35,7 @@ impl BackoffLayer<HttpClient> {
     ///     BackoffLayer::http_client(Policy::default())
     ///         .layer(Client::builder(TokioExecutor::new()).build_http());
     /// ```
+    #[track_caller]
     pub fn http_client(gate: impl Into<Gate>) -> Self {
         BackoffLayer::with_gate(gate).classify_with(HttpClient).reject_with(HttpClient)
     }
@@ -38,33 +46,99 @@ impl BackoffLayer<HttpClient> {
 ///
 /// ```
 /// use tower::Layer;
-/// use tower_backoff::{BackoffLayer, Outcome, Policy, http::client_outcome};
+/// use tower_backoff::{BackoffLayer, Policy, http::{client_outcome, error_outcome}};
 ///
 /// let client = BackoffLayer::with_gate(Policy::default())
 ///     .classify(|result: &reqwest::Result<reqwest::Response>| match result {
 ///         Ok(response) => client_outcome(response.status(), response.headers()),
-///         Err(_) => Outcome::Failure,
+///         Err(error) => error_outcome(error),
 ///     })
 ///     .layer(reqwest::Client::new());
 /// ```
 #[inline]
 pub fn client_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
     match status.as_u16() {
-        429 => retry_after(headers).map_or(Outcome::Overloaded, Outcome::RetryAfter),
-        408 | 500 | 502..=504 | 506..=599 => Outcome::failure(retry_after(headers)),
+        403 | 429 => refusal_outcome(status, headers),
+        408 | 500 | 502..=504 | 506..=599 => retry_after(headers).map_or(Outcome::Failure, hinted),
         _ => Outcome::Success,
     }
 }
 
-impl<B, E> Classify<Response<B>, E> for HttpClient {
+/// `Retry-After` goes before a quota's reset, which may be the time until all of it is back.
+#[cold]
+fn refusal_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
+    let asked = retry_after(headers);
+    let wait = asked.filter(|wait| !wait.is_zero()).or_else(|| hints::spent(headers)).or(asked);
+    match wait {
+        Some(wait) => hinted(wait),
+        None if status == StatusCode::FORBIDDEN => Outcome::Success,
+        None => hints::bare_reset_after(headers).map_or(Outcome::Overloaded, hinted),
+    }
+}
+
+fn hinted(wait: Duration) -> Outcome {
+    if wait.is_zero() { Outcome::Overloaded } else { Outcome::RetryAfter(wait) }
+}
+
+/// What a client's error says about the server: nothing if the request or its body was at fault,
+/// and otherwise that it failed.
+///
+/// It knows the errors of hyper, hyper-util and h2 wherever they are among the sources, and so most
+/// of reqwest's. The `reqwest` feature adds the rest: bad URLs, redirects and `error_for_status`.
+///
+/// ```
+/// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+/// use tower_backoff::{Outcome, http::error_outcome};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let client = Client::builder(TokioExecutor::new()).build_http::<String>();
+/// let error = client.get(http::Uri::from_static("/relative")).await.unwrap_err();
+/// assert_eq!(error_outcome(&error), Outcome::Ignore);
+/// # }
+/// ```
+pub fn error_outcome(error: &(dyn Error + 'static)) -> Outcome {
+    if Blame::of(error) != Blame::Dependency {
+        return Outcome::Ignore;
+    }
+    #[cfg(feature = "reqwest")]
+    if let Some(status) = super::blame::find(error).and_then(reqwest::Error::status) {
+        return client_outcome(status, &HeaderMap::new());
+    }
+    Outcome::Failure
+}
+
+/// Reports a response to a client's gate.
+#[inline]
+pub(crate) fn report_response(permit: Permit, status: StatusCode, headers: &HeaderMap) {
+    if status.as_u16() < 400 && !permit.has_met_hint() {
+        permit.succeed();
+    } else {
+        report_with_hints(permit, status, headers);
+    }
+}
+
+#[cold]
+fn report_with_hints(permit: Permit, status: StatusCode, headers: &HeaderMap) {
+    let outcome = match client_outcome(status, headers) {
+        Outcome::Success if permit.has_met_hint() => {
+            quota_spent(headers).map_or(Outcome::Success, Outcome::QuotaSpent)
+        }
+        outcome => outcome,
+    };
+    report_status(permit, outcome, status);
+}
+
+impl<B, E: 'static> Classify<Response<B>, E> for HttpClient {
     type Response = Response<B>;
 
     #[inline]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
-        permit.report(match result {
-            Ok(response) => client_outcome(response.status(), response.headers()),
-            Err(_) => Outcome::Failure,
-        });
+        match result {
+            Ok(response) => report_response(permit, response.status(), response.headers()),
+            Err(error) => {
+                report_any(permit, error, |error| error.map_or(Outcome::Failure, error_outcome))
+            }
+        }
         None
     }
 

@@ -1,15 +1,19 @@
 //! Presets for HTTP servers and clients: axum, hyper, and anything else on the `http` types.
 //!
-//! | Preset | Failure | Ignored | Hints | Rejection |
-//! |---|---|---|---|---|
-//! | [`http_server`] | 5xx, `Err` | 4xx, 501, 505 | no | 503 with `Retry-After` |
-//! | [`http_client`] | 5xx but 501 and 505; 408, 429, `Err` | | `Retry-After` | [`Rejected`] |
-//!
-//! Anything else is a success. The status decides; bodies pass through untouched.
+//! [`http_server`] rejects with 503 and `Retry-After`, and [`http_client`] with [`Rejected`]. The
+//! status decides; bodies pass through untouched. The manual's `docs/presets.md` has what each
+//! counts, and the hints that the client reads.
 //!
 //! To change what counts, give [`classify`](BackoffLayer::classify) a closure that falls back on
-//! [`server_outcome`] or [`client_outcome`]. To change the rejection's body, give
-//! [`reject`](BackoffLayer::reject) one that starts from `Response::from(rejected)`.
+//! the preset's own functions:
+//!
+//! | Preset | For a response | For an error |
+//! |---|---|---|
+//! | [`http_server`] | [`server_outcome`] | [`handler_error_outcome`] |
+//! | [`http_client`] | [`client_outcome`], [`quota_spent`] | [`error_outcome`] |
+//!
+//! To change the rejection's body, give [`reject`](BackoffLayer::reject) a closure that starts from
+//! `Response::from(rejected)`.
 //!
 //! ```
 //! use axum::{Router, body::Body, http::StatusCode, response::Response, routing::get};
@@ -29,14 +33,24 @@
 //! [`http_client`]: BackoffLayer::http_client
 //! [`Rejected`]: crate::Rejected
 
-mod client;
-mod retry_after;
+pub(crate) mod blame;
+pub(crate) mod client;
+mod hints;
 mod server;
 
+use http::StatusCode;
+
 pub use self::{
-    client::{HttpClient, client_outcome},
-    retry_after::retry_after,
-    server::{HttpServer, error_response, server_outcome},
+    client::{HttpClient, client_outcome, error_outcome},
+    hints::{quota_spent, retry_after},
+    server::{HttpServer, error_response, handler_error_outcome, server_outcome},
 };
 #[cfg(doc)]
 use crate::BackoffLayer;
+use crate::{Outcome, Permit};
+
+/// Reports an outcome with the status as its cause.
+#[cold]
+pub(crate) fn report_status(permit: Permit, outcome: Outcome, status: StatusCode) {
+    permit.report_with(outcome, &format_args!("HTTP {}", status.as_u16()));
+}

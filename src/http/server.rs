@@ -1,8 +1,14 @@
 //! The server's side: which answers count, and the 503.
 
+use std::error::Error;
+
 use http::{Response, StatusCode, header::RETRY_AFTER};
 use tower::BoxError;
 
+use super::{
+    blame::{Blame, is_timeout, may_be_broken_upload, report_any},
+    report_status,
+};
 use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 
 /// The hooks of [`BackoffLayer::http_server`].
@@ -10,7 +16,7 @@ use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 pub struct HttpServer;
 
 impl BackoffLayer<HttpServer> {
-    /// Guards an HTTP server: backs off on 5xx answers, and rejects with 503 and `Retry-After`.
+    /// Guards an HTTP server: backs off on 5xx and 408, and rejects with 503 and `Retry-After`.
     ///
     /// The response and error types stay as they are, so this fits axum without a
     /// `HandleErrorLayer`. The 503 has the body type's `Default`.
@@ -23,6 +29,7 @@ impl BackoffLayer<HttpServer> {
     ///     .route("/", get(async || "hello"))
     ///     .layer(BackoffLayer::http_server(Policy::default()));
     /// ```
+    #[track_caller]
     pub fn http_server(gate: impl Into<Gate>) -> Self {
         BackoffLayer::with_gate(gate).classify_with(HttpServer).reject_with(HttpServer)
     }
@@ -30,22 +37,43 @@ impl BackoffLayer<HttpServer> {
 
 /// What a server's own answer says about its health.
 ///
-/// A caller's mistake or quota is ignored, so that it can neither start a backoff nor end one.
+/// A caller's mistake or quota is ignored, so that it can neither start a backoff nor end one. A
+/// 408 is a failure, because timeout layers answer with it.
 #[inline]
 pub fn server_outcome(status: StatusCode) -> Outcome {
     match status.as_u16() {
+        408 => Outcome::Failure,
         400..=499 | 501 | 505 => Outcome::Ignore,
         500..=599 => Outcome::Failure,
         _ => Outcome::Success,
     }
 }
 
-impl<B, E> Classify<Response<B>, E> for HttpServer {
+/// What the error of a server's handler says about its health.
+///
+/// It is a failure, unless the body of the caller's request broke off: see `docs/presets.md`.
+pub fn handler_error_outcome(error: &(dyn Error + 'static)) -> Outcome {
+    if Blame::of(error) == Blame::RequestBody {
+        Outcome::Ignore
+    } else if may_be_broken_upload(error) {
+        Outcome::GaveUp
+    } else {
+        Outcome::Failure
+    }
+}
+
+impl<B, E: 'static> Classify<Response<B>, E> for HttpServer {
     type Response = Response<B>;
 
     #[inline]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
-        permit.report(result.as_ref().map_or(Outcome::Failure, |ok| server_outcome(ok.status())));
+        match result.as_ref().map(Response::status) {
+            Ok(status) if status.as_u16() < 400 => permit.succeed(),
+            Ok(status) => report_status(permit, server_outcome(status), status),
+            Err(error) => report_any(permit, error, |error| {
+                error.map_or(Outcome::Failure, handler_error_outcome)
+            }),
+        }
         None
     }
 
@@ -72,8 +100,14 @@ impl<B: Default> From<Rejected> for Response<B> {
     }
 }
 
-/// What a handler answers when its guarded client fails: 503 with `Retry-After` for a
-/// [`Rejected`], however deep among the error's sources, and 502 for anything else.
+/// What a handler answers when its guarded client fails.
+///
+/// | Among the error's sources | Answer | Logged at |
+/// |---|---|---|
+/// | a [`Rejected`] | 503 with `Retry-After` | |
+/// | the failure of the request's body, which a proxy got from its caller | 400 | DEBUG |
+/// | a timeout | 504 | WARN |
+/// | anything else | 502 | WARN |
 ///
 /// ```
 /// use axum::{extract::{Request, State}, response::Response};
@@ -90,7 +124,31 @@ impl<B: Default> From<Rejected> for Response<B> {
 /// # let _: axum::Router<Prices> = axum::Router::new().route("/", axum::routing::get(price));
 /// ```
 pub fn error_response<B: Default>(error: impl Into<BoxError>) -> Response<B> {
-    Rejected::find(&*error.into()).map_or_else(|| empty(StatusCode::BAD_GATEWAY), Response::from)
+    let error = error.into();
+    Rejected::find(&*error).map_or_else(|| empty(error_status(&*error)), Response::from)
+}
+
+fn error_status(error: &(dyn Error + 'static)) -> StatusCode {
+    let status = match Blame::of(error) {
+        Blame::RequestBody => StatusCode::BAD_REQUEST,
+        _ if is_timeout(error) => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    #[cfg(feature = "tracing")]
+    log(status, error);
+    status
+}
+
+#[cfg(feature = "tracing")]
+fn log(status: StatusCode, error: &(dyn Error + 'static)) {
+    use crate::cause::{Chain, Reason};
+
+    let cause = || Reason::Errors.describe(Some(&Chain(error)));
+    if status.is_server_error() {
+        tracing::warn!(target: "tower_backoff", status = status.as_u16(), cause = ?cause(), "upstream call failed");
+    } else {
+        tracing::debug!(target: "tower_backoff", status = status.as_u16(), cause = ?cause(), "request body failed");
+    }
 }
 
 fn empty<B: Default>(status: StatusCode) -> Response<B> {

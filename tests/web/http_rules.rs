@@ -18,7 +18,8 @@ use tower_backoff::{
 use crate::support::*;
 
 pub fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
-    pairs.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    let value = |text: &str| HeaderValue::from_bytes(text.as_bytes()).unwrap();
+    pairs.iter().map(|&(name, text)| (name.parse().unwrap(), value(text))).collect()
 }
 
 /// A header value of likely pieces and any bytes that HTTP allows.
@@ -55,14 +56,13 @@ fn statuses_count_as_the_table_says() {
     for (statuses, server, client) in [
         (&[101, 200, 204, 304, 399, 600][..], Success, Success),
         (&[400, 401, 404, 499, 501, 505], Ignore, Success),
-        (&[408], Ignore, Failure),
         (&[429], Ignore, Overloaded),
-        (&[500, 502, 503, 504, 506, 599], Failure, Failure),
+        (&[408, 500, 502, 503, 504, 506, 599], Failure, Failure),
     ] {
         for status in statuses.iter().map(|&status| StatusCode::from_u16(status).unwrap()) {
             assert_eq!(server_outcome(status), server, "{status}");
             assert_eq!(client_outcome(status, &HeaderMap::new()), client, "{status}");
-            let hinted = if client != Success { RetryAfter(secs(7)) } else { Success };
+            let hinted = if client == Success { Success } else { RetryAfter(secs(7)) };
             assert_eq!(client_outcome(status, &headers(&[("retry-after", "7")])), hinted);
         }
     }

@@ -3,8 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod grpc_blame;
 mod grpc_rules;
+mod http_blame;
 mod http_clients;
+mod http_hints;
 mod http_rules;
 mod http_servers;
 #[cfg(feature = "keyed")]
