@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -22,15 +22,33 @@ pin_project! {
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
-        // Until the outcome is known.
         call: Option<Call>,
     }
 }
 
-struct Call {
+/// A call whose outcome is still to come in the body.
+pub(super) struct Call {
     grpc: Grpc,
     permit: Permit,
     web: Option<Box<Scanner>>,
+}
+
+impl Call {
+    /// `None` if the outcome is known already, and has been reported.
+    #[inline]
+    pub(super) fn begin(
+        grpc: &Grpc,
+        permit: Permit,
+        response: &Response<impl Body>,
+    ) -> Option<Self> {
+        let (permit, web) = grpc.begin_body(permit, response.headers())?;
+        // Nobody polls a body that says it has ended.
+        if response.body().is_end_stream() {
+            grpc.report_end(permit, None);
+            return None;
+        }
+        Some(Self { grpc: grpc.clone(), permit, web })
+    }
 }
 
 #[inline]
@@ -40,18 +58,9 @@ fn end(call: &mut Option<Call>, trailers: Option<&HeaderMap>) {
     }
 }
 
-impl<B: Body> ResponseBody<B> {
+impl<B> ResponseBody<B> {
     #[inline]
-    pub(super) fn new(inner: B, grpc: &Grpc, permit: Option<Permit>, headers: &HeaderMap) -> Self {
-        let call = permit.and_then(|permit| {
-            let (permit, web) = grpc.begin_body(permit, headers)?;
-            // Nobody polls a body that says it has ended.
-            if inner.is_end_stream() {
-                grpc.report_end(permit, None);
-                return None;
-            }
-            Some(Call { grpc: grpc.clone(), permit, web })
-        });
+    pub(super) fn new(inner: B, call: Option<Call>) -> Self {
         Self { inner: Some(inner), call }
     }
 }

@@ -23,7 +23,7 @@ use http::{HeaderValue, Response, header::CONTENT_TYPE};
 use http_body::Body;
 
 pub use self::body::ResponseBody;
-use self::{hints::PUSHBACK, report::STATUS};
+use self::{body::Call, hints::PUSHBACK, report::STATUS};
 use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 
 /// The hooks of [`BackoffLayer::grpc_server`] and [`BackoffLayer::grpc_client`].
@@ -132,9 +132,8 @@ impl<B: Body, E: 'static> Classify<Response<B>, E> for Grpc {
 
     #[inline]
     fn wrap(&self, response: Response<B>, permit: Option<Permit>) -> Self::Response {
-        let (head, body) = response.into_parts();
-        let body = ResponseBody::new(body, self, permit, &head.headers);
-        Response::from_parts(head, body)
+        let call = permit.and_then(|permit| Call::begin(self, permit, &response));
+        response.map(|body| ResponseBody::new(body, call))
     }
 }
 
@@ -154,7 +153,7 @@ pub fn unavailable<B: Default>(rejected: Rejected) -> Response<B> {
     let mut response = Response::default();
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert(&STATUS, HeaderValue::from_static("14"));
+    headers.insert(STATUS, HeaderValue::from_static("14"));
     headers.insert("grpc-message", HeaderValue::from_static("backing off"));
     headers.insert(&PUSHBACK, pushback.into());
     response

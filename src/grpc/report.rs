@@ -1,6 +1,6 @@
 //! Finding out how a call ended, and telling the gate. Every decision passes the `codes` hook.
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE};
 use tonic::Code;
 
 use super::{Grpc, Side, hints::number, web::Scanner};
@@ -9,7 +9,13 @@ use crate::{
     http::{blame::report_any, report_status},
 };
 
-pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) const STATUS: &str = "grpc-status";
+
+/// gRPC sends few headers, so comparing their names is quicker than hashing ours.
+#[inline]
+fn status_of(headers: &HeaderMap) -> Option<&HeaderValue> {
+    headers.iter().find(|(name, _)| name.as_str() == STATUS).map(|(_, code)| code)
+}
 
 impl Grpc {
     /// Gives the permit back if the outcome is still to come in the body.
@@ -20,7 +26,7 @@ impl Grpc {
         status: StatusCode,
         headers: &HeaderMap,
     ) -> Option<Permit> {
-        match headers.get(&STATUS) {
+        match status_of(headers) {
             Some(code) => self.report_code(permit, code, headers),
             None if status == StatusCode::OK => return permit.stop_timing(),
             None => self.report_http(permit, status, headers),
@@ -64,7 +70,7 @@ impl Grpc {
     /// Reports a body that has ended, with or without trailers.
     #[inline]
     pub(super) fn report_end(&self, permit: Permit, trailers: Option<&HeaderMap>) {
-        match trailers.and_then(|trailers| Some((trailers.get(&STATUS)?, trailers))) {
+        match trailers.and_then(|trailers| Some((status_of(trailers)?, trailers))) {
             Some((code, trailers)) => self.report_code(permit, code, trailers),
             None => self.report_missing_status(permit),
         }
