@@ -1,7 +1,5 @@
 //! An axum server whose routes back off while their database is down.
 
-use std::time::Duration;
-
 use axum::{Router, http::StatusCode, routing::get};
 use tokio::net::TcpListener;
 use tower::BoxError;
@@ -19,11 +17,11 @@ async fn main() -> Result<(), BoxError> {
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, app).into_future());
 
-    for path in ["orders", "orders", "health", "orders", "orders", "orders"] {
+    // A few errors are no outage. The eleventh in a row is.
+    for path in ["orders"; 13].into_iter().chain(["health"]) {
         let response = reqwest::get(format!("http://{address}/{path}")).await?;
         let retry_after = response.headers().get("retry-after");
         println!("/{path}: {}, Retry-After: {retry_after:?}", response.status());
-        tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
 }

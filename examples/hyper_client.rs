@@ -23,12 +23,13 @@ async fn main() -> Result<(), BoxError> {
         .timeout(Duration::from_secs(2)) // inside the layer, so that a hang counts
         .service(Client::builder(TokioExecutor::new()).build_http());
 
-    for _ in 0..10 {
+    // The eleventh error in a row starts the backoff.
+    for _ in 0..20 {
         match client.ready().await?.call(Request::get(&url).body(String::new())?).await {
             Ok(response) => println!("sent: {}", response.status()),
             Err(error) => println!("not sent: {error}"),
         }
-        tokio::time::sleep(Duration::from_millis(70)).await;
+        tokio::time::sleep(Duration::from_millis(40)).await;
     }
     Ok(())
 }
