@@ -59,6 +59,8 @@ fn every_field_is_read() {
         .factor(3.0)
         .jitter(0.5)
         .passes(4)
+        .pace(false)
+        .detect_hangs(false)
         .probe_timeout(ms(1500))
         .hint_limit(secs(0))
         .seed(7)
@@ -74,6 +76,8 @@ fn every_field_is_read() {
         ("factor", "3"),
         ("jitter", "0.5"),
         ("passes", "4"),
+        ("pace", "false"),
+        ("detect_hangs", r#""off""#),
         ("probe_timeout", r#""1.5s""#),
         ("hint_limit", r#""0s""#),
         ("seed", "7"),

@@ -22,7 +22,6 @@ impl Names {
 
     /// A key that one script can use with the gate's others, also on a cluster: the part in braces
     /// decides the slot. No gate's name gives a `record` that starts like this.
-    #[cfg(feature = "redis-cluster")]
     pub(super) fn in_slot(&self, part: impl std::fmt::Display) -> String {
         let gate = self.gate.replace('%', "%25").replace('}', "%7D");
         format!("tower-backoff:{{v1:{gate}}}:{part}")

@@ -38,6 +38,8 @@ local function act(record, action, first, second)
     record.succeeded, record.period, record.wait, record.taken, record.holder = stamp, 0, 0, 0, 0
   elseif action == 'hint' and now + first > record.hint_ends + second then
     record.hinted, record.hint_ends = stamp, now + first
+  elseif action == 'withdraw' and record.hint_ends > now and record.hint_ends < now + first then
+    record.hint_ends = 0
   else
     return false
   end

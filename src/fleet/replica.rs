@@ -3,34 +3,40 @@
 use std::{mem, time::Duration};
 
 use super::{
+    connection::RESPONSE_TIMEOUT,
     peers::{HINT_SLACK, News, Outlook, Turn},
-    store::{Action, RESPONSE_TIMEOUT, Record, ReplicaId, Stamp},
+    store::{Action, Record, ReplicaId, Stamp},
 };
 use crate::{Gate, machine::Time};
 
-/// A healthy link says nothing else, so this is how it notices a dead connection.
-const HEARTBEAT: Duration = Duration::from_secs(30);
 /// For each turn that a replica has missed, it asks this much before the probe is due.
 const HEAD_START: Duration = Duration::from_millis(5);
 /// When a turn lapses, the replica that had one last asks this much later than the others.
 const COURTESY: Duration = Duration::from_millis(48);
 /// Room for that and for the answer. If none comes, the gate probes on its own.
 const GRACE: Duration = RESPONSE_TIMEOUT.saturating_add(COURTESY);
+/// Hints that end this close together are one hint, seen over connections of different speed.
+const SAME_HINT: Duration = RESPONSE_TIMEOUT;
 
 pub(super) struct Replica {
-    pub(super) id: ReplicaId,
-    gate: Gate,
+    id: ReplicaId,
+    pub(super) gate: Gate,
+    /// The hints for keys are kept apart from their records.
+    is_key: bool,
     /// The last record that was acted on.
     seen: Seen,
     /// When the fleet's hint ends.
     hint_ends: Time,
+    /// When the hint would have ended that the last reset cut short.
+    dismissed: Time,
+    /// Whether that hint has yet to be taken out of the record, where new replicas would find it.
+    must_withdraw: bool,
     /// While this replica has the turn: when to give it back if no caller has used it.
     release_at: Option<Time>,
     /// Turns that others have had since this replica's last.
     missed: u32,
     /// Set while a peer's success is why this gate probes. Its own success is then no news.
     invited: bool,
-    heartbeat_at: Time,
 }
 
 #[derive(Default)]
@@ -44,21 +50,31 @@ struct Seen {
 
 pub(super) enum Step {
     Act(Action),
-    WaitFor(Duration),
+    WaitUntil(Time),
 }
 
 impl Replica {
-    pub(super) fn new(gate: Gate) -> Self {
+    pub(super) fn new(id: ReplicaId, gate: Gate) -> Self {
         Self {
-            id: ReplicaId::new(),
+            id,
             gate,
+            is_key: false,
+            dismissed: Time::ZERO,
+            must_withdraw: false,
             seen: Seen::default(),
             hint_ends: Time::ZERO,
             release_at: None,
             missed: 0,
             invited: false,
-            heartbeat_at: Time::ZERO,
         }
+    }
+
+    /// For a key that has just begun to back off. All that its record says is older than that.
+    pub(super) fn of_key(id: ReplicaId, gate: Gate, record: Record) -> Self {
+        let mut replica = Self::new(id, gate);
+        (replica.is_key, replica.seen.succeeded) = (true, record.succeeded);
+        replica.join(Record { period: Duration::ZERO, ..record });
+        replica
     }
 
     /// Catches up. A probe that failed meanwhile is too old to stand in for this gate's own.
@@ -81,6 +97,11 @@ impl Replica {
 
     pub(super) fn next_step(&mut self) -> Step {
         loop {
+            self.notice_reset();
+            if self.must_withdraw {
+                let left = self.dismissed.saturating_sub(self.gate.now());
+                return Step::Act(Action::Withdraw(left.saturating_add(SAME_HINT)));
+            }
             let (outlook, news, now) = self.gate.with_peers(|peers, machine, now| {
                 // Again each time, as a link that this one replaces may have left since.
                 peers.set_grace(Some(GRACE));
@@ -103,18 +124,23 @@ impl Replica {
                 return Step::Act(Action::Take { lease: outlook.lease, failed: self.seen.failed });
             } else if ask_at <= now {
                 self.gate.with_peers(|peers, machine, _| peers.grant_turn(machine, Turn::Open));
-            } else if self.heartbeat_at <= now {
-                return Step::Act(Action::Read);
             } else {
-                let wake_at =
-                    ask_at.min(self.heartbeat_at).min(self.release_at.unwrap_or(Time::MAX));
-                return Step::WaitFor(wake_at - now);
+                return Step::WaitUntil(ask_at.min(self.release_at.unwrap_or(Time::MAX)));
             }
         }
     }
 
+    fn notice_reset(&mut self) {
+        let (reset, now) = self.gate.with_peers(|peers, _, now| (peers.take_reset(), now));
+        if let Some(own_hint) = reset {
+            self.invited = false;
+            self.dismissed = self.hint_ends.max(own_hint);
+            self.must_withdraw = !self.is_key && self.dismissed > now;
+        }
+    }
+
     fn has_hint(&self, outlook: &Outlook, now: Time) -> bool {
-        outlook.own_hint > self.hint_ends.max(now).saturating_add(HINT_SLACK)
+        !self.is_key && outlook.own_hint > self.hint_ends.max(now).saturating_add(HINT_SLACK)
     }
 
     fn tell(&mut self, news: News) -> Option<Action> {
@@ -142,12 +168,12 @@ impl Replica {
     /// Takes in the server's answer to `action`.
     pub(super) fn answered(&mut self, action: Action, record: Record) {
         let now = self.gate.now();
-        self.heartbeat_at = now + HEARTBEAT;
         match action {
             Action::Failed { .. } => {
                 (self.seen.failed, self.missed, self.invited) = (record.failed, 0, false);
                 self.gate.with_peers(|peers, machine, _| peers.forget_demand(machine));
             }
+            Action::Withdraw(_) => self.must_withdraw = false,
             Action::Succeeded => self.seen.succeeded = record.succeeded,
             Action::Take { .. } if record.turn == Some((self.id, Duration::ZERO)) => {
                 self.missed = 0;
@@ -174,6 +200,7 @@ impl Replica {
     }
 
     fn take_in(&mut self, record: Record) {
+        self.notice_reset();
         let Record { changed, failed, succeeded, hinted, .. } = record;
         let holder = record.turn.map(|(holder, _)| holder);
         let before =
@@ -187,7 +214,10 @@ impl Replica {
                 peers.forget_demand(machine);
             }
             self.hint_ends = now.saturating_add(record.hint_left);
-            if hinted > before.hinted {
+            // The replica that got a hint puts it back until that replica too is reset.
+            let is_dismissed =
+                self.dismissed > now && self.hint_ends.abs_diff(self.dismissed) < SAME_HINT;
+            if hinted > before.hinted && !is_dismissed {
                 peers.peer_hinted(machine, record.hint_left, now);
             }
             if succeeded > before.succeeded {

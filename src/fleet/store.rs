@@ -1,22 +1,25 @@
-//! A fleet's record in Redis, and one connection to it.
+//! What a fleet keeps in Redis: a record for the gate and for each key that backs off, and the
+//! hints for keys.
 
 use std::{sync::LazyLock, time::Duration};
 
-use redis::{ErrorKind, RedisResult};
+use redis::{ErrorKind, RedisResult, ServerErrorKind};
 
-pub(super) use super::connection::RESPONSE_TIMEOUT;
 use super::peers::HINT_SLACK;
 use super::{
     client::FleetClient,
     connection::{CONNECT_TIMEOUT, Connection, Lua, within},
     names::Names,
 };
+use crate::gate::KeyId;
 
 /// About 31 years. Lua's numbers are exact up to 2^53, and the server's time is added to these.
 const MOST_MICROS: u128 = 10_u128.pow(15);
 
 static RECORD: LazyLock<Lua> =
     LazyLock::new(|| Lua::new(concat!(include_str!("prelude.lua"), include_str!("record.lua"))));
+static HINTS: LazyLock<Lua> =
+    LazyLock::new(|| Lua::new(concat!(include_str!("prelude.lua"), include_str!("hints.lua"))));
 
 /// When something last happened, in microseconds on the server's clock. Zero is never.
 pub(super) type Stamp = u64;
@@ -38,6 +41,7 @@ pub(super) enum Action {
     /// Reads, and fails unless the server would take a change and pass it on.
     Join,
     /// Reads, and fails unless the server would take a change.
+    Check,
     Read,
     /// Takes the turn, unless it is younger than `lease` or a probe has failed since `failed`.
     Take {
@@ -51,6 +55,8 @@ pub(super) enum Action {
     },
     Succeeded,
     Hint(Duration),
+    /// Removes the hint, if less than this is left of it.
+    Withdraw(Duration),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,47 +92,128 @@ impl Record {
     }
 }
 
+/// One line of what a script announces. Version 0.1.0 knows the first kind, and ignores the others.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Message {
+    Gate(Record),
+    Key(KeyId, Record),
+    KeyHint(KeyId, Duration),
+}
+
+impl Message {
+    fn parse(line: &str) -> Option<Self> {
+        let with_id = |kind| {
+            let (id, rest) = line.strip_prefix(kind)?.split_once(' ')?;
+            Some((KeyId::from_str_radix(id, 16).ok()?, rest))
+        };
+        if let Some((id, record)) = with_id("key ") {
+            Some(Self::Key(id, Record::parse(record)?))
+        } else if let Some((id, left)) = with_id("hint ") {
+            Some(Self::KeyHint(id, Duration::from_micros(left.parse().ok()?)))
+        } else {
+            Record::parse(line).map(Self::Gate)
+        }
+    }
+
+    fn all_in(text: &str) -> Vec<Self> {
+        text.lines().filter_map(Self::parse).collect()
+    }
+}
+
 pub(super) struct Store {
     connection: Connection,
+    names: Names,
+    replica: ReplicaId,
 }
 
 impl Store {
-    pub(super) async fn connect(client: &mut FleetClient, name: &str) -> RedisResult<Self> {
-        let connection = within(5 * CONNECT_TIMEOUT, client.connect(&Names::new(name))).await?;
-        Ok(Self { connection })
+    pub(super) async fn connect(
+        client: &mut FleetClient,
+        name: &str,
+        replica: ReplicaId,
+    ) -> RedisResult<Self> {
+        let names = Names::new(name);
+        let connection = within(5 * CONNECT_TIMEOUT, client.connect(&names)).await?;
+        Ok(Self { connection, names, replica })
     }
 
-    /// Acts atomically, and returns the record as that left it.
-    pub(super) async fn act(&mut self, replica: ReplicaId, action: Action) -> RedisResult<Record> {
-        let micros = |duration: Duration| duration.as_micros().min(MOST_MICROS) as u64;
-        let (action, first, second) = match action {
-            Action::Join => ("join", 0, 0),
-            Action::Read => ("check", 0, 0),
-            Action::Take { lease, failed } => ("take", micros(lease), failed),
-            Action::Release => ("release", 0, 0),
-            Action::Failed { period, wait } => ("failed", micros(period), micros(wait)),
-            Action::Succeeded => ("succeeded", 0, 0),
-            Action::Hint(left) => ("hint", micros(left), micros(HINT_SLACK)),
-        };
-        let keys = [self.connection.record.clone()];
-        let arguments = [
-            replica.0.to_string(),
-            String::new(),
-            action.into(),
-            first.to_string(),
-            second.to_string(),
-        ];
-        let report = self.connection.run(&RECORD, &keys, &arguments).await?;
-        Record::parse(&report).ok_or_else(|| (ErrorKind::Parse, "unreadable fleet record").into())
+    /// Acts atomically on the gate's record, and returns it as that left it.
+    pub(super) async fn act(&mut self, action: Action) -> RedisResult<Record> {
+        let act = (self.connection.record.clone(), String::new(), action);
+        Ok(self.act_on_all([act]).await?[0])
     }
 
-    /// The next record that is published. Cancel safe.
-    pub(super) async fn published(&mut self) -> RedisResult<Record> {
-        loop {
-            let message = self.connection.message().await?;
-            if let Some(record) = str::from_utf8(&message).ok().and_then(Record::parse) {
-                return Ok(record);
+    /// The same for the records of keys, in one command.
+    pub(super) async fn act_on_keys(
+        &mut self,
+        acts: &[(KeyId, Action)],
+    ) -> RedisResult<Vec<Record>> {
+        let named =
+            |&(id, action)| (self.names.in_slot(hex(id)), format!("key {} ", hex(id)), action);
+        self.act_on_all(acts.iter().map(named).collect::<Vec<_>>()).await
+    }
+
+    /// Takes each record's key, its label in messages, and the action.
+    async fn act_on_all(
+        &mut self,
+        acts: impl IntoIterator<Item = (String, String, Action)>,
+    ) -> RedisResult<Vec<Record>> {
+        let (mut keys, mut arguments) = (Vec::new(), vec![self.replica.0.to_string()]);
+        for (key, label, action) in acts {
+            let (action, first, second) = match action {
+                Action::Join => ("join", 0, 0),
+                Action::Check => ("check", 0, 0),
+                Action::Read => ("read", 0, 0),
+                Action::Take { lease, failed } => ("take", micros(lease), failed),
+                Action::Release => ("release", 0, 0),
+                Action::Failed { period, wait } => ("failed", micros(period), micros(wait)),
+                Action::Succeeded => ("succeeded", 0, 0),
+                Action::Hint(left) => ("hint", micros(left), micros(HINT_SLACK)),
+                Action::Withdraw(left) => ("withdraw", micros(left), 0),
+            };
+            keys.push(key);
+            arguments.extend([label, action.into(), first.to_string(), second.to_string()]);
+        }
+        let lines = self.connection.run(&RECORD, &keys, &arguments).await?;
+        let records: Option<Vec<_>> = lines.lines().map(Record::parse).collect();
+        let records = records.filter(|records| records.len() == keys.len());
+        records.ok_or_else(|| (ErrorKind::Parse, "unreadable fleet record").into())
+    }
+
+    /// The hints that hold for keys.
+    pub(super) async fn key_hints(&mut self) -> RedisResult<Vec<Message>> {
+        match self.connection.run(&HINTS, &[self.names.in_slot("hints")], &[]).await {
+            // A gate without keys needs no rights beyond its own record. One with keys is told
+            // when it first writes.
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoPerm) => {
+                Ok(Vec::new())
             }
+            lines => Ok(Message::all_in(&lines?)),
         }
     }
+
+    /// Adds hints for keys, after withdrawing all if `afresh`. A hint of zero withdraws the key's.
+    pub(super) async fn change_key_hints(
+        &mut self,
+        afresh: bool,
+        hints: impl Iterator<Item = (KeyId, Duration)>,
+    ) -> RedisResult<()> {
+        let mut arguments = vec![micros(HINT_SLACK).to_string()];
+        arguments.extend(afresh.then(|| ["*".into(), "0".into()]).into_iter().flatten());
+        arguments.extend(hints.flat_map(|(id, left)| [hex(id), micros(left).to_string()]));
+        self.connection.run(&HINTS, &[self.names.in_slot("hints")], &arguments).await.map(drop)
+    }
+
+    /// What is announced next. Cancel safe.
+    pub(super) async fn messages(&mut self) -> RedisResult<Vec<Message>> {
+        Ok(Message::all_in(&String::from_utf8_lossy(&self.connection.message().await?)))
+    }
+}
+
+fn micros(duration: Duration) -> u64 {
+    duration.as_micros().min(MOST_MICROS) as u64
+}
+
+fn hex(id: KeyId) -> String {
+    format!("{id:016x}")
 }

@@ -1,12 +1,19 @@
 //! The one seam between the gate and everything that builds on it.
 
-use std::{any::Any, iter, sync::OnceLock};
+use std::{
+    any::Any,
+    iter,
+    sync::{Arc, OnceLock, Weak},
+};
 
-use super::Gate;
+use super::{Gate, shared::Shared};
 use crate::{
     Event,
     machine::{Control, Machine, Time},
 };
+
+/// Tells a key from the others of its parent. It is the same in every process of a program.
+pub(crate) type KeyId = u64;
 
 /// Watches or steers a gate. A healthy call runs none of this.
 pub(crate) trait Plugin: Any + Send + Sync {
@@ -23,6 +30,14 @@ pub(crate) trait Plugin: Any + Send + Sync {
 
     /// Runs outside the lock. Unlike events, no count is ever dropped.
     fn counted(&self, _gate: &Gate, _count: Count) {}
+
+    /// The gate has got a gate for a key, which no caller has yet. This must not deliver events.
+    fn key_added(&self, _id: &dyn Fn() -> KeyId, _key: &Gate) {}
+
+    /// The gates of keys that this plugin keeps.
+    fn keys(&self) -> Vec<(KeyId, Gate)> {
+        Vec::new()
+    }
 
     /// How many callers count toward this gate's limit on waiters, if that is more than its own.
     fn waiters(&self) -> usize {
@@ -60,6 +75,19 @@ impl Gate {
         self.0.plugins.iter().find_map(|plugin| (plugin as &dyn Any).downcast_ref())
     }
 
+    pub(crate) fn add_key(&self, id: &dyn Fn() -> KeyId, key: &Gate) {
+        self.0.plugins.iter().for_each(|plugin| plugin.key_added(id, key));
+    }
+
+    pub(crate) fn keys(&self) -> Vec<(KeyId, Gate)> {
+        self.0.plugins.iter().flat_map(Plugin::keys).collect()
+    }
+
+    /// Finds the gate again if it still exists, without keeping it in use.
+    pub(crate) fn downgrade(&self) -> WeakGate {
+        WeakGate(Arc::downgrade(&self.0))
+    }
+
     /// The gate's plugin of this type, made now if it has none.
     pub(crate) fn plug_in<P: Plugin>(&self, make: impl Fn() -> P) -> &P {
         let mut rest = &self.0.plugins;
@@ -70,5 +98,18 @@ impl Gate {
                 None => rest = &node.1,
             }
         }
+    }
+}
+
+pub(crate) struct WeakGate(Weak<Shared>);
+
+#[allow(dead_code, reason = "which of these are used depends on the features")]
+impl WeakGate {
+    pub(crate) fn upgrade(&self) -> Option<Gate> {
+        self.0.upgrade().map(Gate)
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
     }
 }

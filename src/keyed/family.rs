@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     Event, Gate,
-    gate::{Count, Plugin},
+    gate::{Count, KeyId, Plugin},
     machine::Control,
     sync::lock,
     text::bounded,
@@ -21,6 +21,11 @@ const LONGEST_LABEL: usize = 128;
 /// A table of gates, whatever its type of key.
 pub(super) trait AnyTable: Any + Send + Sync {
     fn gates(&self) -> Vec<Gate>;
+
+    fn keys(&self) -> Vec<(KeyId, Gate)>;
+
+    /// Tells it from its parent's other tables of the same type.
+    fn number(&self) -> u32;
 }
 
 /// Who asks for a table.
@@ -40,7 +45,7 @@ pub(super) struct Parent(Mutex<Vec<(Asker, Weak<dyn AnyTable>)>>);
 
 impl Parent {
     /// The table of type `T` that `asker` shares, or a new one.
-    pub(super) fn table<T: AnyTable>(&self, asker: Asker, make: impl FnOnce() -> T) -> Arc<T> {
+    pub(super) fn table<T: AnyTable>(&self, asker: Asker, make: impl FnOnce(u32) -> T) -> Arc<T> {
         let mut tables = lock(&self.0);
         tables.retain(|(_, table)| table.strong_count() > 0);
         for (user, table) in &mut *tables {
@@ -55,20 +60,28 @@ impl Parent {
                 return table;
             }
         }
-        let table = Arc::new(make());
+        let others = tables.iter().filter_map(|(_, table)| table.upgrade());
+        let alike = others.filter(|table| (&**table as &dyn Any).is::<T>());
+        let table = Arc::new(make(alike.map(|table| table.number() + 1).max().unwrap_or(0)));
         tables.push((asker, Arc::<T>::downgrade(&table)));
         table
+    }
+
+    fn tables(&self) -> Vec<Arc<dyn AnyTable>> {
+        lock(&self.0).iter().filter_map(|(_, table)| table.upgrade()).collect()
     }
 }
 
 impl Plugin for Parent {
     /// The keys keep quiet about it, as the parent announces it.
     fn controlled(&self, control: &Control) {
-        let tables: Vec<_> =
-            lock(&self.0).iter().filter_map(|(_, table)| table.upgrade()).collect();
-        for gate in tables.iter().flat_map(|table| table.gates()) {
+        for gate in self.tables().iter().flat_map(|table| table.gates()) {
             gate.apply(control, false);
         }
+    }
+
+    fn keys(&self) -> Vec<(KeyId, Gate)> {
+        self.tables().iter().flat_map(|table| table.keys()).collect()
     }
 }
 

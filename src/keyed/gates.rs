@@ -1,9 +1,10 @@
 //! The table of gates.
 
 use std::{
+    any::type_name,
     borrow::Borrow,
     fmt,
-    hash::{Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,7 +20,11 @@ use super::{
     family::{AnyTable, Asker, Parent, child},
     key::is_too_long,
 };
-use crate::{Event, Gate, Permit, Status, gate::Count, sync::lock};
+use crate::{
+    Event, Gate, Permit, Status,
+    gate::{Count, KeyId},
+    sync::lock,
+};
 
 /// A gate for each key, made on first use. Clones share the table.
 ///
@@ -47,6 +52,7 @@ pub struct Gates<K>(Arc<Table<K>>);
 
 struct Table<K> {
     parent: Gate,
+    number: u32,
     map: Map<K>,
     /// Held while keys are added or removed.
     eviction: Mutex<Eviction<K>>,
@@ -66,11 +72,11 @@ impl<K: Key> Gates<K> {
     }
 
     pub(super) fn shared_by(asker: Asker, parent: &Gate) -> Self {
-        Self(parent.plug_in(Parent::default).table(asker, || {
+        Self(parent.plug_in(Parent::default).table(asker, |number| {
             let overflow = child(parent, "..");
             overflow.update_quietly(|machine, _| machine.ignore_results());
             let (map, eviction, ungated) = Default::default();
-            Table { parent: parent.clone(), map, eviction, overflow, ungated }
+            Table { parent: parent.clone(), number, map, eviction, overflow, ungated }
         }))
     }
 
@@ -149,6 +155,11 @@ impl<K, Q: AsKey<K>> Equivalent<K> for View<'_, Q> {
 }
 
 impl<K: Key> Table<K> {
+    /// From `Hash`, as `Debug` may be cut short or hide what tells keys apart.
+    fn id(&self, key: &K) -> KeyId {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((type_name::<K>(), self.number, key))
+    }
+
     #[cold]
     fn insert(&self, is_too_long: bool, key: impl FnOnce() -> K) -> Gate {
         let (policy, now) = (self.parent.policy(), self.parent.now());
@@ -163,6 +174,7 @@ impl<K: Key> Table<K> {
                 #[cfg(feature = "http")]
                 let key = super::key::unshared(key);
                 let gate = child(&self.parent, format_args!("{key:?}"));
+                self.parent.add_key(&|| self.id(&key), &gate);
                 eviction.add(key.clone());
                 map.insert(key, Entry::new(gate.clone()));
                 return gate;
@@ -185,6 +197,15 @@ impl<K: Key> AnyTable for Table<K> {
         let _no_insertions = lock(&self.eviction);
         let map = self.map.pin();
         map.values().map(|entry| entry.gate.clone()).chain([self.overflow.clone()]).collect()
+    }
+
+    fn keys(&self) -> Vec<(KeyId, Gate)> {
+        let _no_insertions = lock(&self.eviction);
+        self.map.pin().iter().map(|(key, entry)| (self.id(key), entry.gate.clone())).collect()
+    }
+
+    fn number(&self) -> u32 {
+        self.number
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the gate counts by itself, and the machine learns in bulk.
 
 /// Totals since the gate was made, or the difference between two of them.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Counts {
     pub(crate) calls: u64,
     pub(crate) successes: u64,

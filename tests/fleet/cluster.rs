@@ -116,7 +116,8 @@ async fn the_node_dies_in_an_outage_and_its_replica_takes_over() {
 async fn any_name_protocol_and_response_timeout_works_with_the_documented_rights() {
     let cluster = Cluster::start().await;
     let rights = "ACL SETUSER replica on >secret ~tower-backoff:* +cluster|slots +asking +ping \
-        +evalsha +eval +xadd +xread +xrevrange +time +pttl +hmget +hset +pexpire +del";
+        +evalsha +eval +xadd +xread +xrevrange +time +pttl +hmget +hset +pexpire +del \
+        +zadd +zrange +zrem +zremrangebyrank +zremrangebyscore +zscore";
     for node in &cluster.nodes {
         command::<()>(node, &rights.split(' ').collect::<Vec<_>>());
     }
@@ -129,6 +130,9 @@ async fn any_name_protocol_and_response_timeout_works_with_the_documented_rights
         let (first, second) = (join(RESP2).await, join(RESP3).await);
         sleep(secs(1)).await;
         assert_linked(&first, &second).await;
+        assert_linked(&second, &first).await;
+        #[cfg(feature = "keyed")]
+        crate::keys::assert_keys_linked(&first, &second).await;
     }
 }
 

@@ -47,6 +47,7 @@ async fn a_proxy_that_hangs_up_on_hello() {
     let proxied = Replica::new(&url, "db", lasting()).connected().await;
     let direct = Replica::join(&server, lasting()).await;
     assert_linked(&proxied, &direct).await;
+    assert_linked(&direct, &proxied).await;
 }
 
 #[tokio::test]
@@ -75,6 +76,14 @@ async fn a_server_that_shares_nothing_counts_as_lost_until_it_does() {
         assert!(!replica.link.is_connected());
         assert_eq!(log.lines().concat().matches("rejoined").count(), 1, "{:#?}", log.lines());
     }
+}
+
+#[tokio::test]
+async fn a_healthy_link_notices_that_writes_are_refused() {
+    let server = RedisServer::start(&[]);
+    let replica = Replica::join(&server, brisk()).await;
+    command::<()>(&server, &["CONFIG", "SET", "maxmemory", "1"]);
+    replica.until_connected(false).await;
 }
 
 #[tokio::test]

@@ -7,8 +7,11 @@ mod support;
 
 #[cfg(feature = "redis-cluster")]
 mod cluster;
+mod control;
 mod deployments;
 mod faults;
+#[cfg(feature = "keyed")]
+mod keys;
 #[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
 mod outage;
 mod released;

@@ -96,6 +96,12 @@ pub fn command<T: FromRedisValue>(server: &RedisServer, words: &[&str]) -> T {
     redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
 }
 
+pub fn scripts_run(server: &RedisServer) -> u64 {
+    let stats: String = command(server, &["INFO", "commandstats"]);
+    let calls = stats.split_once("cmdstat_evalsha:calls=").unwrap().1;
+    calls.split_once(',').unwrap().0.parse().unwrap()
+}
+
 pub fn signal(server: &RedisServer, name: &str) {
     assert!(
         Command::new("kill")

@@ -9,12 +9,6 @@ fn probes(fleet: &[Replica]) -> u64 {
     fleet.iter().map(|replica| replica.status().probes).sum()
 }
 
-fn scripts_run(server: &RedisServer) -> u64 {
-    let stats: String = command(server, &["INFO", "commandstats"]);
-    let calls = stats.split_once("cmdstat_evalsha:calls=").unwrap().1;
-    calls.split_once(',').unwrap().0.parse().unwrap()
-}
-
 /// A replica whose next failed probe takes it to a period of ten minutes.
 async fn veteran(server: &RedisServer) -> Replica {
     let veteran = Replica::join(server, Policy::strict(ms(50), secs(600)).factor(1e6)).await;

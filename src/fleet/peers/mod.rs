@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use crate::{
     Event, Gate, Phase,
     gate::Plugin,
-    machine::{Machine, Time},
+    machine::{Control, Machine, Time},
     sync::lock,
 };
 
@@ -23,7 +23,7 @@ const SHORTEST_TURN: Duration = Duration::from_secs(1);
 /// The plugin of a linked gate.
 #[derive(Default)]
 pub(super) struct Linked {
-    /// Taken only under the gate's lock.
+    /// Never held while the gate's lock is taken.
     peers: Mutex<Peers>,
     /// Told when the machine has changed in a way that its link should see.
     pub(super) news: Notify,
@@ -32,6 +32,13 @@ pub(super) struct Linked {
 impl Plugin for Linked {
     fn changed(&self, machine: &mut Machine, now: Time) {
         if lock(&self.peers).watch(machine, now) {
+            self.news.notify_one();
+        }
+    }
+
+    fn controlled(&self, control: &Control) {
+        if matches!(control, Control::Reset) {
+            lock(&self.peers).note_reset();
             self.news.notify_one();
         }
     }
@@ -62,6 +69,8 @@ pub(super) struct Peers {
     /// When the last hint that this gate got itself ends.
     own_hint: Time,
     news: Option<News>,
+    /// After a reset, until the link has seen it: when this gate's own hint would have ended.
+    reset: Option<Time>,
     concerns_link: bool,
     /// How many callers had been held back when this period began.
     held_back_before: u64,
@@ -174,6 +183,16 @@ impl Peers {
             // A link must hear that the one it replaces has left.
             self.concerns_link = true;
         }
+    }
+
+    fn note_reset(&mut self) {
+        self.reset = self.reset.max(Some(mem::take(&mut self.own_hint)));
+        // A key that is reset with its parent has no event, so that looked like a success.
+        self.news = None;
+    }
+
+    pub(super) fn take_reset(&mut self) -> Option<Time> {
+        self.reset.take()
     }
 
     pub(super) fn take_news(&mut self) -> Option<News> {
