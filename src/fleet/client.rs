@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use redis::RedisResult;
+use redis::{ProtocolVersion, RedisResult};
 
 use super::{connection::Connection, names::Names};
 
@@ -24,14 +24,19 @@ enum Kind {
 }
 
 impl FleetClient {
-    pub(super) async fn connect(&mut self, names: &Names) -> RedisResult<Connection> {
+    /// A cluster speaks the protocol that its client was built with.
+    pub(super) async fn connect(
+        &mut self,
+        names: &Names,
+        protocol: ProtocolVersion,
+    ) -> RedisResult<Connection> {
         match &mut self.0 {
-            Kind::Server(client) => Connection::to_server(client, names).await,
+            Kind::Server(client) => Connection::to_server(client, names, protocol).await,
             #[cfg(feature = "redis-cluster")]
             Kind::Cluster(client) => super::cluster::connect(client, names).await,
             #[cfg(feature = "redis-sentinel")]
             Kind::Sentinel(sentinels) => {
-                Connection::to_server(&sentinels.async_get_client().await?, names).await
+                Connection::to_server(&sentinels.async_get_client().await?, names, protocol).await
             }
         }
     }

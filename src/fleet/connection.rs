@@ -57,37 +57,35 @@ pub(super) enum Commands {
 
 impl Connection {
     /// RESP3 carries commands and a subscription on one connection. RESP2 takes two.
-    pub(super) async fn to_server(client: &Client, names: &Names) -> RedisResult<Self> {
-        let channel = names.channel(client.get_connection_info().redis_settings().db());
+    pub(super) async fn to_server(
+        client: &Client,
+        names: &Names,
+        protocol: ProtocolVersion,
+    ) -> RedisResult<Self> {
+        let info = client.get_connection_info().clone();
+        let settings = info.redis_settings().clone().set_protocol(protocol);
+        let channel = names.channel(settings.db());
+        let client = Client::open(info.set_redis_settings(settings))?;
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(2 * CONNECT_TIMEOUT))
             .set_response_timeout(Some(RESPONSE_TIMEOUT));
 
-        let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
-        let with_pushes = config.clone().set_push_sender(sender);
-        let resp3 = speaking(ProtocolVersion::RESP3, client)?;
-        let (connection, messages) =
-            match resp3.get_multiplexed_async_connection_with_config(&with_pushes).await {
-                Ok(mut connection) => {
-                    connection.subscribe(&channel).await?;
-                    let messages = stream::poll_fn(move |cx| pushes.poll_recv(cx))
-                        .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
-                        .filter_map(async |push| Msg::from_push_info(push));
-                    (connection, messages.boxed())
-                }
-                Err(error) if error.is_timeout() || error.is_connection_refusal() => {
-                    return Err(error);
-                }
-                // Servers and proxies refuse RESP3 in many ways, and some just hang up.
-                Err(_) => {
-                    let resp2 = speaking(ProtocolVersion::RESP2, client)?;
-                    let connection =
-                        resp2.get_multiplexed_async_connection_with_config(&config).await?;
-                    let mut subscriber = resp2.get_async_pubsub().await?;
-                    subscriber.subscribe(&channel).await?;
-                    (connection, listen(subscriber, channel.clone()).boxed())
-                }
-            };
+        let (connection, messages) = if protocol.supports_resp3() {
+            let (sender, mut pushes) = mpsc::unbounded_channel::<PushInfo>();
+            let config = config.set_push_sender(sender);
+            let mut connection =
+                client.get_multiplexed_async_connection_with_config(&config).await?;
+            connection.subscribe(&channel).await?;
+            let messages = stream::poll_fn(move |cx| pushes.poll_recv(cx))
+                .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
+                .filter_map(async |push| Msg::from_push_info(push));
+            (connection, messages.boxed())
+        } else {
+            let connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+            let mut subscriber = client.get_async_pubsub().await?;
+            subscriber.subscribe(&channel).await?;
+            (connection, listen(subscriber, channel.clone()).boxed())
+        };
         Ok(Self {
             commands: Commands::Server { connection, channel },
             messages: messages.map(|message| Ok(message.get_payload_bytes().to_vec())).boxed(),
@@ -118,12 +116,6 @@ impl Connection {
         let message = self.messages.next().await;
         message.unwrap_or_else(|| Err(io_error(io::ErrorKind::ConnectionReset)))
     }
-}
-
-fn speaking(protocol: ProtocolVersion, client: &Client) -> RedisResult<Client> {
-    let info = client.get_connection_info().clone();
-    let settings = info.redis_settings().clone().set_protocol(protocol);
-    Client::open(info.set_redis_settings(settings))
 }
 
 /// A connection that only listens can be cut without a word, so a quiet one subscribes again to

@@ -48,6 +48,6 @@ if #lines > 0 then
   -- Those that end soonest make room.
   redis.call('ZREMRANGEBYRANK', hints, 0, -MOST - 1)
   keep(hints, math.max(longest, redis.call('PTTL', hints) * 1e3 - LINGER))
-  announce(table.concat(lines, '\n'))
+  announce(lines)
 end
 return ''

@@ -119,8 +119,7 @@ impl Task {
     }
 
     async fn take_part(&mut self) -> RedisResult<Infallible> {
-        let mut store = Store::connect(&mut self.client, self.gate.name(), self.id).await?;
-        let record = store.act(Action::Join).await?;
+        let (mut store, record) = Store::join(&mut self.client, self.gate.name(), self.id).await?;
         let hints = store.key_hints().await?;
         self.replica.join(record);
         self.keys.join();

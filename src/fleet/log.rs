@@ -7,14 +7,17 @@
 
 use redis::RedisError;
 
+const NO_PERMISSION: &str = "the user lacks a permission that the link needs";
+
 /// What to look for in an error, in lower case, and what to say of it. The first match counts.
 const KNOWN: &[(&str, &str)] = &[
     ("wrongpass", "the user name or password is wrong"),
     ("noauth", "the server needs a password"),
     ("without any password", "a password was given, but the server has none"),
     ("unknown command", "the server lacks a command that the link needs"),
-    ("noperm", "the user lacks a permission that the link needs"),
-    ("can't run this command", "the user lacks a permission that the link needs"),
+    ("noperm", NO_PERMISSION),
+    ("no permission", NO_PERMISSION),
+    ("user executing the script", NO_PERMISSION),
     ("readonly", "the server is a read-only replica"),
     ("maxmemory", "the server has reached maxmemory"),
     ("misconf", "the server refuses writes because it can't save to disk"),

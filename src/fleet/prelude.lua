@@ -17,12 +17,25 @@ local function keep(key, needed)
   redis.call('PEXPIRE', key, whole((needed + LINGER) / 1e3))
 end
 
-local function announce(message)
+local function send(message)
   if stream then
     redis.call('XADD', stream, 'MAXLEN', '~', 200, '*', 'message', message)
     keep(stream, 0)
   else
     redis.call('PUBLISH', channel, message)
+  end
+end
+
+-- In messages of about 8 kB at most. Valkey 9.1 garbles the answer to a script that publishes 16 kB
+-- or more to the connection that runs it.
+local function announce(lines)
+  local first, size = 1, 0
+  for at, line in ipairs(lines) do
+    size = size + #line + 1
+    if size >= 8000 or at == #lines then
+      send(table.concat(lines, '\n', first, at))
+      first, size = at + 1, 0
+    end
   end
 end
 

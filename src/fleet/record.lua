@@ -85,11 +85,9 @@ for index, key in ipairs(KEYS) do
     try_writing(key, record)
   elseif action == 'join' then
     try_writing(key, record)
-    -- An empty message, which fails without the permission to send one.
-    table.insert(changes, '')
+    -- A blank message as long as any record, to learn now if one can't be sent.
+    table.insert(changes, string.rep(' ', 256))
   end
 end
-if #changes > 0 then
-  announce(table.concat(changes, '\n'))
-end
+announce(changes)
 return table.concat(lines, '\n')

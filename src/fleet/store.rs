@@ -3,7 +3,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use redis::{ErrorKind, RedisResult, ServerErrorKind};
+use redis::{ErrorKind, ProtocolVersion, RedisResult, ServerErrorKind};
 
 use super::peers::HINT_SLACK;
 use super::{
@@ -127,14 +127,31 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) async fn connect(
+    /// Connects over RESP3 if that works, and returns the gate's record too.
+    pub(super) async fn join(
         client: &mut FleetClient,
         name: &str,
         replica: ReplicaId,
-    ) -> RedisResult<Self> {
-        let names = Names::new(name);
-        let connection = within(5 * CONNECT_TIMEOUT, client.connect(&names)).await?;
-        Ok(Self { connection, names, replica })
+    ) -> RedisResult<(Self, Record)> {
+        let mut connect = async |protocol| {
+            let names = Names::new(name);
+            let connection = within(5 * CONNECT_TIMEOUT, client.connect(&names, protocol)).await?;
+            RedisResult::Ok(Self { connection, names, replica })
+        };
+        match connect(ProtocolVersion::RESP3).await {
+            Ok(mut store) => match store.act(Action::Join).await {
+                // Valkey 9.1 with many I/O threads garbles the answer to a script that publishes to
+                // the connection that runs it.
+                Err(error) if error.kind() == ErrorKind::Parse => {}
+                record => return Ok((store, record?)),
+            },
+            Err(error) if error.is_timeout() || error.is_connection_refusal() => return Err(error),
+            // Servers and proxies refuse RESP3 in many ways, and some just hang up.
+            Err(_) => {}
+        }
+        let mut store = connect(ProtocolVersion::RESP2).await?;
+        let record = store.act(Action::Join).await?;
+        Ok((store, record))
     }
 
     /// Acts atomically on the gate's record, and returns it as that left it.

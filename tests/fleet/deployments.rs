@@ -26,6 +26,18 @@ async fn a_server_that_speaks_only_resp2() {
 }
 
 #[tokio::test]
+async fn a_server_with_many_io_threads() {
+    let log = Log::capture();
+    let server = RedisServer::start(&["--io-threads", "8"]);
+    let [first, second] = fleet(&server, lasting()).await;
+    for _ in 0..3 {
+        assert_linked(&first, &second).await;
+        assert_linked(&second, &first).await;
+    }
+    assert!(!log.lines().concat().contains("parse"), "{:#?}", log.lines());
+}
+
+#[tokio::test]
 async fn a_proxy_that_hangs_up_on_hello() {
     let server = RedisServer::start(&[]);
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();

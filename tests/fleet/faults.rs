@@ -173,7 +173,7 @@ async fn a_password_works_and_a_wrong_one_is_logged_without_showing_it() {
 #[tokio::test]
 async fn a_user_with_only_the_documented_rights_can_link() {
     let server = RedisServer::start(&[]);
-    let rights = "ACL SETUSER replica on >secret ~tower-backoff:v1:db &tower-backoff:v1:2:db +hello +select \
+    let rights = "ACL SETUSER replica on >secret resetchannels ~tower-backoff:v1:db &tower-backoff:v1:2:db +hello +select \
         +subscribe +evalsha +script|load +time +pttl +hmget +hset +pexpire +del +publish";
     command::<()>(&server, &rights.split(' ').collect::<Vec<_>>());
     let url = server.url().replace("//", "//replica:secret@") + "/2";

@@ -229,6 +229,7 @@ async fn a_keyed_layer_obeys_a_peers_hint() {
 
 #[tokio::test]
 async fn ten_thousand_failing_keys_cost_redis_a_bounded_amount() {
+    let log = Log::capture();
     let server = RedisServer::start(&[]);
     let (replica, keys) = keyed(&server, brisk()).await;
     let gates: Vec<_> = (0..10_000).map(|key| keys.get(&key.to_string())).collect();
@@ -246,7 +247,10 @@ async fn ten_thousand_failing_keys_cost_redis_a_bounded_amount() {
     let commands = (scripts_run(&server) - before) as f64;
     assert!(commands <= 2.0 + 200.0 * start.elapsed().as_secs_f64(), "{commands} commands");
     assert!((1..=256).contains(&command::<u64>(&server, &["DBSIZE"])));
-    assert!(replica.link.is_connected());
+    replica.until_connected(true).await;
+    // A loaded machine may make it time out, but nothing else may go wrong.
+    let losses: Vec<_> = log.lines().into_iter().filter(|line| line.contains("alone")).collect();
+    assert!(losses.iter().all(|line| line.contains("timed out")), "{losses:?}");
 }
 
 #[tokio::test]
