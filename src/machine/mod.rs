@@ -117,7 +117,10 @@ impl Machine {
     /// Applies what the calls counted meanwhile, and the passing of time, have changed. Runs before
     /// anything else that takes `now`.
     pub(crate) fn catch_up(&mut self, counts: Counts, waiters: usize, now: Time) {
-        let (new, was_waiting) = (counts.since(self.counts), self.counts.in_flight() > 0);
+        let new = counts.since(self.counts);
+        // While a hang is suspected, a call asks the machine just before it counts itself.
+        let was_waiting =
+            self.counts.in_flight() > 0 || new.calls > 0 && self.evidence.suspects_hang();
         let held_back = new.rejections > 0 || self.waiters > 0;
         (self.counts, self.waiters) = (counts, waiters);
         if self.paused_until.is_some_and(|until| until <= now) {
