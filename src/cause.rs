@@ -23,6 +23,8 @@ const SECRET_NAMES: [&str; 9] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Errors,
+    /// A connection that had been established.
+    Broken,
     Hint(Duration),
     Unanswered,
     Marked,
@@ -33,8 +35,9 @@ impl Reason {
     pub(crate) fn describe(self, detail: Option<&dyn fmt::Display>) -> String {
         let detail = detail.map(|detail| without_secrets(&bounded(detail, LONGEST_ERROR)));
         let line = match (self, detail) {
-            (Self::Errors, Some(detail)) => detail,
+            (Self::Errors | Self::Broken, Some(detail)) => detail,
             (Self::Errors, None) => "a call failed".into(),
+            (Self::Broken, None) => "a connection broke".into(),
             (Self::Hint(hint), Some(detail)) => format!("told to wait {hint:?}: {detail}"),
             (Self::Hint(hint), None) => format!("told to wait {hint:?}"),
             (Self::Unanswered, _) => "nothing was answered, and callers gave up".into(),

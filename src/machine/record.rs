@@ -85,13 +85,16 @@ impl Machine {
     fn judge_error(&mut self, ticket: Ticket, hint: Option<Duration>, overloaded: bool, now: Time) {
         self.evidence.fail(ticket.has(Flag::Established), now);
         self.schedule.calm_since = now;
+        // Every connection breaks in the end, however slowly they are made, so that sets no pace.
+        let is_break = ticket.has(Flag::Established) && !overloaded;
+        let reason = if is_break { Reason::Broken } else { Reason::Errors };
         if self.policy.is_strict()
             || hint.is_some()
             || self.is_unproven_probe(ticket)
             || self.evidence.is_dead(self.policy.passes, now)
         {
-            self.start_backoff(hint.map_or(Reason::Errors, Reason::Hint), now);
-        } else if self.policy.pace {
+            self.start_backoff(hint.map_or(reason, Reason::Hint), now);
+        } else if self.policy.pace && !is_break {
             let (was_paced, since_cut) = (self.rate().is_some(), self.epochs.is_since_cut(ticket));
             self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now)));
             self.pace(
@@ -152,7 +155,10 @@ impl Machine {
                 successes: self.evidence.successes(),
                 success_rate: self.evidence.success_rate(),
             };
-            self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now))).stop(stop, now);
+            let pacer = self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now)));
+            if reason != Reason::Broken {
+                pacer.stop(stop, now);
+            }
         }
         self.reason = Some(reason);
         self.back_off(hint, now);
