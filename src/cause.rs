@@ -7,6 +7,7 @@ use crate::text::bounded;
 const LONGEST_CAUSE: usize = 256;
 /// So much of an error is read. A long URL shrinks, and the text after it may be what matters.
 const LONGEST_ERROR: usize = 8192;
+const CLOSING: [char; 8] = [')', '"', '\'', ',', ':', ';', '.', '?'];
 /// What follows one of these, and then `=`, `:` or a quote, is taken for a secret.
 const SECRET_NAMES: [&str; 9] = [
     "authorization",
@@ -65,8 +66,8 @@ impl fmt::Display for Chain<'_> {
     }
 }
 
-/// One line, without the credentials, query and fragment of any URL, and ending where a secret
-/// would start.
+/// One line, without the credentials, query and fragment of any URL or the path of a web URL, and
+/// ending where a secret would start.
 fn without_secrets(text: &str) -> String {
     let words = text.split(|character: char| character.is_whitespace() || character.is_control());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).map(without_url_secrets).collect();
@@ -78,22 +79,41 @@ fn without_secrets(text: &str) -> String {
 }
 
 fn without_url_secrets(word: &str) -> String {
-    if !word.contains('/') && !word.contains('=') {
-        return word.into();
-    }
-    // Up to the last `@`, as passwords are often written with `/`, `?` or `#` unescaped.
-    let (scheme, rest) = word.split_at(word.find("://").map_or(0, |start| start + "://".len()));
-    let rest = match rest.rsplit_once('@') {
-        // The `@` may as well be in the query, so neither side of it is safe.
-        Some((before, _)) if before.contains(['?', '#']) => "…",
-        Some((_, host)) if !scheme.is_empty() => host,
-        _ => rest,
-    };
-    let kept = &rest[..rest.find(['?', '#']).unwrap_or(rest.len())];
     // Brackets and commas around the URL belong to the sentence.
-    let after = &rest[kept.len()..];
-    let closing = &after[after.trim_end_matches([')', '"', '\'', ',', ':']).len()..];
-    format!("{scheme}{kept}{closing}")
+    let (word, closing) = word.split_at(word.trim_end_matches(CLOSING).len());
+    let (scheme, rest) = word.split_at(word.find("://").map_or(0, |start| start + "://".len()));
+    // Up to the last `@`, as passwords are often written with `/`, `?` or `#` unescaped.
+    let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let is_number = word.starts_with('#');
+    let kept = &rest[..rest.find(['?', '#']).filter(|_| !is_number).unwrap_or(rest.len())];
+    let (authority, path) = kept.split_at(kept.find('/').unwrap_or(kept.len()));
+
+    // The `@` may as well be in the query, so neither side of it is safe.
+    let is_ambiguous = credentials.contains(['?', '#']);
+    // A space or a cut has split the URL, within its password or its query.
+    let is_part = if scheme.is_empty() {
+        kept.contains('&') && kept.contains('=')
+    } else {
+        has_bad_port(authority)
+    };
+    if is_ambiguous || is_part {
+        format!("{scheme}…{closing}")
+    } else if path.len() > 1 && is_web(scheme) {
+        // Webhooks and bot APIs keep their tokens in the path.
+        format!("{scheme}{authority}/…{closing}")
+    } else {
+        format!("{scheme}{kept}{closing}")
+    }
+}
+
+fn has_bad_port(authority: &str) -> bool {
+    let after_address = authority.rsplit_once(']').map_or(authority, |(_, rest)| rest);
+    after_address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err())
+}
+
+fn is_web(scheme: &str) -> bool {
+    let scheme = scheme.to_ascii_lowercase();
+    ["http://", "https://", "ws://", "wss://"].iter().any(|web| scheme.ends_with(web))
 }
 
 fn start_of_secret(lowercase: &str) -> Option<usize> {
@@ -101,10 +121,13 @@ fn start_of_secret(lowercase: &str) -> Option<usize> {
         .iter()
         .flat_map(|name| lowercase.match_indices(name).map(|(start, name)| start + name.len()));
     let named = ends.filter(|&end| {
-        lowercase[end..].trim_start_matches(['s', ' ']).starts_with(['=', ':', '"', '\\'])
+        // A quote right after the name closes it, and a later one opens its value.
+        let after = lowercase[end..].trim_start_matches(['s', '"', '\'', '\\']);
+        after.starts_with(['=', ':', ' '])
+            && after.trim_start().starts_with(['=', ':', '"', '\'', '\\'])
     });
     // The `Debug` form of a parsed URL has its parts as fields.
-    let fields = ["bearer ", "username: ", "query: "]
+    let fields = ["bearer ", "username: ", "query: some("]
         .iter()
         .filter_map(|start| Some(lowercase.find(start)? + start.len()));
     named.chain(fields).min()

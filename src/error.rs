@@ -72,7 +72,9 @@ impl Rejected {
     /// assert!(Rejected::find(&*error).is_some());
     /// ```
     pub fn find(error: &(dyn Error + 'static)) -> Option<Self> {
+        // Bounded, as sources may run in a circle.
         iter::successors(Some(error), |&error| error.source())
+            .take(64)
             .find_map(|error| error.downcast_ref().copied().map(Self))
     }
 }
