@@ -1,4 +1,4 @@
-//! An axum server whose routes back off while their database is down.
+//! An axum server on which one route backs off while its database is down, and the others serve.
 
 use axum::{Router, http::StatusCode, routing::get};
 use tokio::net::TcpListener;
@@ -8,20 +8,20 @@ use tower_backoff::{BackoffLayer, Policy};
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let app = Router::new()
-        .route("/orders", get(async || (StatusCode::BAD_GATEWAY, "the database is down")))
-        .layer(BackoffLayer::http_server(Policy::default()))
-        // Added after the layer, so it stays outside.
-        .route("/health", get(async || "alive"));
+        .route("/orders/{id}", get(async || (StatusCode::BAD_GATEWAY, "the database is down")))
+        .route("/health", get(async || "alive"))
+        .layer(BackoffLayer::axum(Policy::default()));
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, app).into_future());
 
+    let client = reqwest::Client::builder().no_proxy().build()?;
     // A few errors are no outage. The eleventh in a row is.
-    for path in ["orders"; 13].into_iter().chain(["health"]) {
-        let response = reqwest::get(format!("http://{address}/{path}")).await?;
+    for path in (1..=13).map(|id| format!("/orders/{id}")).chain(["/health".into()]) {
+        let response = client.get(format!("http://{address}{path}")).send().await?;
         let retry_after = response.headers().get("retry-after");
-        println!("/{path}: {}, Retry-After: {retry_after:?}", response.status());
+        println!("{path}: {}, Retry-After: {retry_after:?}", response.status());
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
-//! An admin route for a gate: status as JSON, pause, reset, and Prometheus metrics.
+//! An admin route for the gates of a router: status as JSON, pause, reset, and Prometheus metrics.
 //!
-//! `cargo run --example dashboard --features metrics,serde -- 127.0.0.1:3000` serves until it is
+//! `cargo run --example dashboard --features axum,metrics,serde -- 127.0.0.1:3000` serves until it is
 //! stopped. Without an address it exercises itself and exits.
 
-use std::{env, time::Duration};
+use std::{collections::BTreeMap, env, time::Duration};
 
 use axum::{
     Json, Router,
@@ -14,25 +14,28 @@ use axum::{
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::TcpListener;
 use tower::BoxError;
-use tower_backoff::{BackoffLayer, Gate, Policy};
+use tower_backoff::{BackoffLayer, Gate, Policy, Status, axum::Route, keyed::Gates};
+
+type Routes = State<Gates<Route>>;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;
-    let policy: Policy = toml::from_str("min = '5s'\nmax = '1m 30s'")?;
-    let gate = Gate::named("orders", policy);
+    let policy: Policy = toml::from_str("min = '5s'\nmax = '1m 30s'\npasses = 0")?;
+    let layer = BackoffLayer::axum(Gate::named("orders", policy));
 
     let admin = Router::new()
-        .route("/status", get(async |State(gate): State<Gate>| Json(gate.status())))
-        .route("/pause", post(async |State(gate): State<Gate>| gate.pause(Duration::MAX)))
-        .route("/reset", post(async |State(gate): State<Gate>| gate.reset()))
+        .route("/status", get(status))
+        .route("/pause", post(async |routes: Routes| routes.parent().pause(Duration::MAX)))
+        .route("/reset", post(async |routes: Routes| routes.parent().reset()))
         .route("/metrics", get(async move || prometheus.render()))
-        .with_state(gate.clone());
+        .with_state(layer.gates().clone());
     let app = Router::new()
         .route("/works", get(async || "fine"))
         .route("/fails", get(async || StatusCode::BAD_GATEWAY))
-        .layer(BackoffLayer::http_server(gate))
-        // Outside the layer, so that it answers during a backoff. Put your own access check on it.
+        .layer(layer)
+        // Outside the layer, so that it answers during a pause. Put your own access check on it:
+        // a status has the cause of a backoff, which is not for strangers.
         .nest("/admin", admin);
 
     let address = env::args().nth(1);
@@ -43,9 +46,14 @@ async fn main() -> Result<(), BoxError> {
     if address.is_some() { Ok(server.await??) } else { exercise(&url).await }
 }
 
+async fn status(routes: Routes) -> Json<BTreeMap<String, Status>> {
+    Json(routes.list().into_iter().map(|(route, status)| (route.to_string(), status)).collect())
+}
+
 async fn exercise(url: &str) -> Result<(), BoxError> {
     let client = reqwest::Client::builder().no_proxy().build()?;
     for (method, path) in [
+        (Method::GET, "/fails"),
         (Method::GET, "/fails"),
         (Method::GET, "/works"),
         (Method::GET, "/admin/status"),

@@ -1,33 +1,48 @@
-//! reqwest's client, waiting as long as a rate limiter's `Retry-After` asks.
+//! A reqwest client that retries, and waits as long as a rate limiter's `Retry-After` asks.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
 
-use axum::{Router, http::StatusCode};
+use axum::{Router, http::StatusCode, response::IntoResponse};
+use reqwest_middleware::ClientBuilder;
+use reqwest_retry::{RetryTransientMiddleware, policies::ExponentialBackoff};
 use tokio::{net::TcpListener, time::Instant};
-use tower::{BoxError, Layer, Service, ServiceExt};
-use tower_backoff::{BackoffLayer, Outcome, Policy, http::client_outcome};
+use tower::BoxError;
+use tower_backoff::{BackoffLayer, Policy};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("http://{}", listener.local_addr()?);
-    let limiter =
-        Router::new().fallback(async || (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]));
-    tokio::spawn(axum::serve(listener, limiter).into_future());
+    let url = serve_api().await?;
 
-    let http = reqwest::Client::builder().timeout(Duration::from_secs(2)).build()?;
-    let mut client = BackoffLayer::with_gate(Policy::default())
-        .classify(|result: &reqwest::Result<reqwest::Response>| match result {
-            Ok(response) => client_outcome(response.status(), response.headers()),
-            Err(_) => Outcome::Failure,
-        })
-        .delay(Duration::from_secs(5))
-        .layer(http.clone());
+    // The gate does the waiting, so the retries need none of their own.
+    let retries = ExponentialBackoff::builder()
+        .retry_bounds(Duration::ZERO, Duration::ZERO)
+        .build_with_max_retries(3);
+    let http = reqwest::Client::builder().timeout(Duration::from_secs(2)).no_proxy().build()?;
+    let client = ClientBuilder::new(http)
+        .with(RetryTransientMiddleware::new_with_policy(retries))
+        .with(BackoffLayer::reqwest(Policy::default()).delay(Duration::from_secs(5)))
+        .build();
 
     let start = Instant::now();
-    for _ in 0..3 {
-        let response = client.ready().await?.call(http.get(&url).build()?).await?;
+    for _ in 0..5 {
+        let response = client.get(&url).send().await?;
         println!("{:.1} s: {}", start.elapsed().as_secs_f64(), response.status());
     }
     Ok(())
+}
+
+/// An API that refuses every third request.
+async fn serve_api() -> Result<String, BoxError> {
+    static REQUESTS: AtomicU32 = AtomicU32::new(0);
+    let api = Router::new().fallback(async || match REQUESTS.fetch_add(1, Relaxed) % 3 {
+        2 => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response(),
+        _ => "hello".into_response(),
+    });
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, api).into_future());
+    Ok(url)
 }

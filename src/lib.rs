@@ -21,7 +21,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | guard axum, hyper or tonic | `BackoffLayer::http_server`, `http_client`, `grpc_server`, `grpc_client` |
+//! | guard an axum router, or reqwest | `BackoffLayer::axum`, `BackoffLayer::reqwest` |
+//! | guard hyper or tonic | `BackoffLayer::http_server`, `http_client`, `grpc_server`, `grpc_client` |
 //! | wait instead of being rejected | [`BackoffLayer::delay`] |
 //! | choose what counts, or answer with a fallback | [`BackoffLayer::classify`], [`BackoffLayer::reject`] |
 //! | set the schedule | [`Policy`] |
@@ -33,7 +34,8 @@
 //! |---|---|
 //! | `http`, `grpc` (default) | the presets, in the modules of those names |
 //! | `tracing` (default) | a log line when a backoff starts, grows or ends |
-//! | `reqwest` | the HTTP presets know all of reqwest's errors |
+//! | `axum` | `BackoffLayer::axum`: a gate per route; [`Rejected`] is a response |
+//! | `reqwest` | `BackoffLayer::reqwest`: a middleware with a gate per origin; all presets know reqwest's errors |
 //! | `keyed` | `BackoffLayer::keyed`: a gate per host, route or tenant |
 //! | `metrics` | `tower_backoff_*` series for the `metrics` crate's recorder |
 //! | `serde` | `Deserialize` for [`Policy`], `Serialize` for [`Status`] |
@@ -60,12 +62,16 @@
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "axum")]
+pub mod axum;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
 #[cfg(feature = "keyed")]
 pub mod keyed;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
 
 mod cause;
 #[cfg(feature = "serde")]
@@ -98,12 +104,20 @@ pub use self::{
 };
 
 /// Compiles and runs the Rust code in the README and the manual.
-#[cfg(all(doctest, feature = "grpc", feature = "keyed", feature = "redis", feature = "serde"))]
+#[cfg(all(
+    doctest,
+    feature = "axum",
+    feature = "grpc",
+    feature = "reqwest",
+    feature = "redis",
+    feature = "serde"
+))]
 #[doc = concat!(
     include_str!("../README.md"),
     include_str!("../docs/rules.md"),
     include_str!("../docs/presets.md"),
     include_str!("../docs/stacking.md"),
+    include_str!("../docs/recipes.md"),
     include_str!("../docs/testing.md"),
     include_str!("../docs/operating.md"),
     include_str!("../docs/config.md"),

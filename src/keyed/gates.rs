@@ -117,6 +117,9 @@ impl<K: Key> Gates<K> {
     /// healthy takes no lock and no `Arc`.
     #[inline]
     pub(crate) fn enter(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
+        if key.is_absent() {
+            return launch(&self.0.overflow);
+        }
         if let Some(entry) = self.0.map.pin().get(&View(key))
             && let Some(ticket) = entry.gate.free_ticket()
         {
@@ -129,11 +132,14 @@ impl<K: Key> Gates<K> {
     #[cold]
     fn enter_guarded(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
         let known = self.0.map.pin().get(&View(key)).and_then(Entry::hold);
-        let gate = known.unwrap_or_else(|| self.0.insert(is_too_long(key), || key.to_key()));
-        match gate.launch(None) {
-            Ok(ticket) => Ok(gate.permit(ticket)),
-            Err(retry_after) => Err((gate, retry_after)),
-        }
+        launch(&known.unwrap_or_else(|| self.0.insert(is_too_long(key), || key.to_key())))
+    }
+}
+
+fn launch(gate: &Gate) -> Result<Permit, (Gate, Duration)> {
+    match gate.launch(None) {
+        Ok(ticket) => Ok(gate.permit(ticket)),
+        Err(retry_after) => Err((gate.clone(), retry_after)),
     }
 }
 

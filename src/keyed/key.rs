@@ -40,6 +40,13 @@ pub trait AsKey<K>: Hash {
 
     /// Makes the key, which happens only when it is new.
     fn to_key(&self) -> K;
+
+    /// Whether the request has no key. It then passes without a gate of its own, and only a pause
+    /// of the parent holds it back.
+    #[inline]
+    fn is_absent(&self) -> bool {
+        false
+    }
 }
 
 impl<K: Key> AsKey<K> for K {

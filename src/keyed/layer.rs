@@ -1,25 +1,24 @@
 //! The keyed layer.
 
-use std::{any::TypeId, fmt};
+use std::{any::TypeId, fmt, time::Duration};
 
 use tower::Layer;
 
 use super::{Gates, Key, Keyed, family::Asker};
-use crate::{BackoffLayer, Plain, service::Hooks};
+use crate::{BackoffLayer, Outcome, Plain, Rejected, service::Hooks};
 
 /// Puts services behind one gate per key. Made by [`BackoffLayer::keyed`].
 #[must_use]
 pub struct KeyedLayer<K, F, C = Plain, R = C> {
-    pub(super) gates: Gates<K>,
-    pub(super) key_of: F,
-    pub(super) hooks: Hooks<C, R>,
+    pub(crate) gates: Gates<K>,
+    pub(crate) key_of: F,
+    pub(crate) hooks: Hooks<C, R>,
 }
 
 impl<C, R> BackoffLayer<C, R> {
     /// Gives each key a gate of its own, with this layer's gate as their [parent](Gates).
     ///
-    /// Call this last, after `delay`, `classify` and `reject`. The inner service must be `Clone`.
-    /// Keys appear in logs, so don't use a secret as one.
+    /// The inner service must be `Clone`. Keys appear in logs, so don't use a secret as one.
     ///
     /// Layers on one gate share their keys if they have the same function, which captures nothing.
     /// Otherwise equal keys are kept apart, as a host and a tenant should be.
@@ -55,6 +54,40 @@ impl<C, R> BackoffLayer<C, R> {
 }
 
 impl<K, F, C, R> KeyedLayer<K, F, C, R> {
+    /// Makes callers wait for their key's gate: see [`BackoffLayer::delay`].
+    pub fn delay(mut self, max_wait: Duration) -> Self {
+        self.hooks.max_wait = max_wait;
+        self
+    }
+
+    /// Decides with a closure what each result says: see [`BackoffLayer::classify`].
+    pub fn classify<D, T, E>(self, classify: D) -> KeyedLayer<K, F, D, R>
+    where
+        D: Fn(&Result<T, E>) -> Outcome + Clone,
+    {
+        let Self { gates, key_of, hooks: Hooks { max_wait, reject, .. } } = self;
+        KeyedLayer { gates, key_of, hooks: Hooks { max_wait, classify, reject } }
+    }
+
+    /// Answers rejected calls with a closure: see [`BackoffLayer::reject`].
+    pub fn reject<Q, Request, T, E>(self, reject: Q) -> KeyedLayer<K, F, C, Q>
+    where
+        Q: Fn(Rejected, Request) -> Result<T, E> + Clone,
+    {
+        let Self { gates, key_of, hooks: Hooks { max_wait, classify, .. } } = self;
+        KeyedLayer { gates, key_of, hooks: Hooks { max_wait, classify, reject } }
+    }
+
+    /// Replaces the key, as of a preset whose quotas go by account and not by origin.
+    pub fn keyed<L, G, Request>(self, key_of: G) -> KeyedLayer<L, G, C, R>
+    where
+        K: Key,
+        L: Key,
+        G: Fn(&Request) -> L + Clone + 'static,
+    {
+        BackoffLayer { gate: self.gates.parent().clone(), hooks: self.hooks }.keyed(key_of)
+    }
+
     /// The gates, to watch or control them.
     pub fn gates(&self) -> &Gates<K> {
         &self.gates

@@ -35,7 +35,7 @@ pin_project! {
 
 impl<F, C, A> ResponseFuture<F, C, A> {
     #[inline]
-    pub(super) fn called(inner: F, classify: C, permit: Permit) -> Self {
+    pub(crate) fn called(inner: F, classify: C, permit: Permit) -> Self {
         Self { kind: Kind::Called { inner, classify, permit } }
     }
 

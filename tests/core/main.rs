@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod causes;
 mod connections;
 mod control;
 mod delay;
@@ -13,6 +14,7 @@ mod keyed;
 mod probes;
 mod properties;
 mod recovery;
+mod run;
 mod schedule;
 mod service;
 mod stacks;

@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use deadpool_postgres::Pool;
+use tokio::time::timeout;
+use tower::BoxError;
+use tower_backoff::{Gate, Outcome};
+
+#[derive(Clone)]
+pub struct Database {
+    pub pool: Pool,
+    pub gate: Gate,
+}
+
+impl Database {
+    pub async fn add_user(&self, name: &str) -> Result<u64, BoxError> {
+        self.guard(async {
+            let client = self.pool.get().await?;
+            Ok(client.execute("INSERT INTO users VALUES ($1)", &[&name]).await?)
+        })
+        .await
+    }
+
+    pub async fn guard<T>(
+        &self,
+        query: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, BoxError> {
+        let timed = async { timeout(Duration::from_secs(2), query).await? };
+        self.gate.run(timed).classify(outcome).max_wait(Duration::from_millis(200)).await?
+    }
+}
+
+fn outcome<T>(result: &Result<T, BoxError>) -> Outcome {
+    let Err(error) = result else { return Outcome::Success };
+    // Anything else is the pool's failure to connect, or the timeout.
+    let Some(error) = error.downcast_ref::<tokio_postgres::Error>() else {
+        return Outcome::Failure;
+    };
+    match error.code().and_then(|state| state.code().get(..2)) {
+        Some("08" | "57" | "58" | "XX") => Outcome::Failure, // connection, shutdown, I/O, a bug
+        Some("53") => Outcome::Overloaded,                   // out of connections, memory or disk
+        Some(_) => Outcome::Success,                         // an answer, such as a duplicate key
+        None if error.is_closed() => Outcome::Failure,
+        None => Outcome::Ignore, // a wrong type, or a wrong number of rows
+    }
+}
