@@ -147,3 +147,14 @@ async fn a_frozen_endpoint_is_taken_out_by_slow_call() {
     }
     assert!(replicas[0].gate.status().cause.unwrap().contains("slow_call"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_call_is_not_sent_even_if_its_caller_is_too_busy_to_notice() {
+    let (replicas, client) = replicas(&Policy::strict(ms(600), ms(600)));
+    replicas.iter().for_each(|replica| replica.gate.mark_fail());
+    let mut expired = std::pin::pin!(call(&client, "expired", ms(500)));
+    assert!(futures_util::poll!(&mut expired).is_pending());
+    sleep(secs(1)).await;
+    assert_eq!(expired.await, Code::DeadlineExceeded);
+    assert!(replicas.iter().all(|replica| replica.gate.status().probes == 0));
+}

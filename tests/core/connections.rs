@@ -162,3 +162,43 @@ async fn closing_an_established_connection_says_nothing() {
         assert_eq!((gate.status().backoffs, gate.status().failures), (1, 0));
     }
 }
+
+#[cfg(feature = "grpc")]
+#[tokio::test(start_paused = true)]
+async fn twenty_grpc_streams_that_are_ended_once_are_back_after_one_period() {
+    use http_body_util::{BodyExt, Full};
+    use tokio::sync::Notify;
+    use tower::{BoxError, Layer, service_fn};
+
+    for (policy, period) in policies() {
+        let (restart, open, mut tasks) = (Arc::new(Notify::new()), Arc::new(()), JoinSet::new());
+        let restarted = restart.clone();
+        let server = service_fn(move |()| {
+            let restarted = restarted.clone();
+            let body = Full::new(&b"\0\0\0\0\0"[..]).with_trailers(Box::pin(async move {
+                restarted.notified().await;
+                Some(Ok([("grpc-status".parse().unwrap(), 14.into())].into_iter().collect()))
+            }));
+            let head = http::Response::builder().header("content-type", "application/grpc");
+            std::future::ready(head.body(body).map_err(BoxError::from))
+        });
+        let client = tower_backoff::BackoffLayer::grpc_client(policy).delay(FOREVER).layer(server);
+        for _ in 0..20 {
+            let (client, open) = (client.clone(), Arc::downgrade(&open));
+            tasks.spawn(async move {
+                loop {
+                    let stream = client.clone().oneshot(()).await.unwrap().into_body();
+                    let _open = open.upgrade();
+                    stream.collect().await.unwrap();
+                }
+            });
+        }
+        for _ in 0..3 {
+            sleep(secs(60)).await;
+            restart.notify_waiters();
+            sleep(period + ms(2)).await;
+            assert_eq!(Arc::strong_count(&open) - 1, 20, "{:?}", client.gate().status());
+        }
+        assert!(client.gate().status().backoffs > 0);
+    }
+}

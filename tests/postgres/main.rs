@@ -11,18 +11,17 @@ mod server;
 use axum::{
     Router,
     body::Body,
-    extract::{Path, Request, State},
+    extract::Request,
     http::StatusCode,
-    response::Response,
     routing::{get, post},
 };
 use futures_util::future::join_all;
-use recipe::Database;
+use recipe::{Database, sign_up};
 use server::Postgres;
 use support::*;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
-use tower_backoff::{BackoffLayer, Gate, Phase, Policy, Rejected, http::error_response};
+use tower_backoff::{BackoffLayer, Gate, Phase, Policy, Rejected};
 
 fn database(postgres: &Postgres, policy: Policy) -> Database {
     Database { pool: postgres.pool(), gate: Gate::named("postgres", policy) }
@@ -115,13 +114,10 @@ async fn a_query_that_loses_its_connection_is_a_failure() {
 
 #[tokio::test]
 async fn handlers_answer_while_it_is_down() {
-    async fn add(database: State<Database>, name: Path<String>) -> Result<(), Response> {
-        database.add_user(&name).await.map(drop).map_err(error_response)
-    }
     let mut postgres = Postgres::new().await;
     let database = database(&postgres, Policy::tolerant(secs(600), secs(600)));
     let app = Router::new()
-        .route("/users/{name}", post(add))
+        .route("/users/{name}", post(sign_up))
         .route("/health", get(async || "alive"))
         .layer(BackoffLayer::axum(Policy::default()))
         .with_state(database.clone());
@@ -129,7 +125,10 @@ async fn handlers_answer_while_it_is_down() {
         let request = Request::builder().method(method).uri(path).body(Body::empty());
         app.clone().oneshot(request.unwrap())
     };
-    assert_eq!(send("POST", "/users/ann").await.unwrap().status(), StatusCode::OK);
+    assert_eq!(send("POST", "/users/ann").await.unwrap().status(), StatusCode::CREATED);
+    for _ in 0..50 {
+        assert_eq!(send("POST", "/users/ann").await.unwrap().status(), StatusCode::CONFLICT);
+    }
 
     postgres.stop();
     assert_eq!(send("POST", "/users/bob").await.unwrap().status(), StatusCode::BAD_GATEWAY);

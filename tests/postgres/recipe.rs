@@ -1,9 +1,15 @@
 use std::time::Duration;
 
+use axum::{
+    extract::{Path, State},
+    http::StatusCode,
+    response::Response,
+};
 use deadpool_postgres::Pool;
 use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
 use tower::BoxError;
-use tower_backoff::{Gate, Outcome};
+use tower_backoff::{Gate, Outcome, http::error_response};
 
 #[derive(Clone)]
 pub struct Database {
@@ -41,5 +47,16 @@ fn outcome<T>(result: &Result<T, BoxError>) -> Outcome {
         Some(_) => Outcome::Success,                         // an answer, such as a duplicate key
         None if error.is_closed() => Outcome::Failure,
         None => Outcome::Ignore, // a wrong type, or a wrong number of rows
+    }
+}
+
+pub async fn sign_up(
+    database: State<Database>,
+    name: Path<String>,
+) -> Result<StatusCode, Response> {
+    let Err(error) = database.add_user(&name).await else { return Ok(StatusCode::CREATED) };
+    match error.downcast_ref().and_then(tokio_postgres::Error::code) {
+        Some(&SqlState::UNIQUE_VIOLATION) => Ok(StatusCode::CONFLICT),
+        _ => Err(error_response(error)), // in a backoff, 503 with `Retry-After`
     }
 }
