@@ -209,3 +209,13 @@ async fn the_log_has_the_users_line_the_route_and_the_status() {
     let [logged] = &log.lines()[..] else { panic!("{:?}", log.lines()) };
     assert!(logged.contains(&gate) && logged.contains(r#"cause="HTTP 502""#), "{logged}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn around_a_whole_router_it_sees_no_route() {
+    let layer = BackoffLayer::axum(strict());
+    let app = tower::Layer::layer(&layer, routes());
+    for _ in 0..2 {
+        assert_eq!(app.clone().oneshot(request("GET /orders/500")).await.unwrap().status(), 500);
+    }
+    assert!(keys(&layer).is_empty());
+}

@@ -148,3 +148,13 @@ async fn outside_a_retry_all_attempts_are_one_call() {
     assert_eq!(status.failures, 1);
     assert!(status.cause.unwrap().contains("refused"));
 }
+
+#[tokio::test]
+async fn the_end_of_a_redirect_counts_for_the_origin_that_was_asked() {
+    let (asked, (other, _)) = (Port::new(), flaky(1));
+    let target = other.url("");
+    asked.serve_axum(Router::new().fallback(async move || Redirect::to(&target)));
+    let layer = BackoffLayer::reqwest(lasting());
+    assert_eq!(client(layer.clone()).get(asked.url("")).send().await.unwrap().status(), 502);
+    assert_eq!([asked, other].map(|port| gate_of(&layer, &port.url("")).can_run()), [false, true]);
+}
