@@ -27,6 +27,8 @@ pub(super) struct Replica {
     seen: Seen,
     /// When the fleet's hint ends.
     hint_ends: Time,
+    /// The same for the latest hint, even if a peer's reset has withdrawn it.
+    latest_hint: Time,
     /// When the hint would have ended that the last reset cut short.
     dismissed: Time,
     /// Whether that hint has yet to be taken out of the record, where new replicas would find it.
@@ -59,6 +61,7 @@ impl Replica {
             id,
             gate,
             is_key: false,
+            latest_hint: Time::ZERO,
             dismissed: Time::ZERO,
             must_withdraw: false,
             seen: Seen::default(),
@@ -120,12 +123,17 @@ impl Replica {
                 return Step::Act(Action::Release);
             }
             let ask_at = self.ask_at(&outlook);
-            if ask_at <= now && outlook.is_wanted {
+            let joins_at = self.joins_probe_at(&outlook);
+            if joins_at <= now {
+                self.gate.with_peers(|peers, machine, _| peers.grant_turn(machine, Turn::Kept));
+            } else if ask_at <= now && outlook.is_wanted {
                 return Step::Act(Action::Take { lease: outlook.lease, failed: self.seen.failed });
             } else if ask_at <= now {
                 self.gate.with_peers(|peers, machine, _| peers.grant_turn(machine, Turn::Open));
             } else {
-                return Step::WaitUntil(ask_at.min(self.release_at.unwrap_or(Time::MAX)));
+                return Step::WaitUntil(
+                    ask_at.min(joins_at).min(self.release_at.unwrap_or(Time::MAX)),
+                );
             }
         }
     }
@@ -134,7 +142,7 @@ impl Replica {
         let (reset, now) = self.gate.with_peers(|peers, _, now| (peers.take_reset(), now));
         if let Some(own_hint) = reset {
             self.invited = false;
-            self.dismissed = self.hint_ends.max(own_hint);
+            self.dismissed = self.latest_hint.max(own_hint);
             self.must_withdraw = !self.is_key && self.dismissed > now;
         }
     }
@@ -152,6 +160,15 @@ impl Replica {
                 (self.seen.holder == Some(self.id)).then_some(Action::Release)
             }
         }
+    }
+
+    /// When a second probe may join an unanswered one in the same turn, so that a long poll holds
+    /// callers back no longer than on a lone gate. That counts as a failure, which ends the turn.
+    fn joins_probe_at(&self, outlook: &Outlook) -> Time {
+        let is_mine = self.seen.holder == Some(self.id) && outlook.turn == Turn::Wanted;
+        let due =
+            outlook.due.filter(|&due| is_mine && outlook.is_probing && due < outlook.taken_until);
+        due.unwrap_or(Time::MAX)
     }
 
     /// Whoever has waited longest asks first, so a replica that always fails gets only its share.
@@ -214,6 +231,9 @@ impl Replica {
                 peers.forget_demand(machine);
             }
             self.hint_ends = now.saturating_add(record.hint_left);
+            if self.hint_ends > now {
+                self.latest_hint = self.hint_ends;
+            }
             // The replica that got a hint puts it back until that replica too is reset.
             let is_dismissed =
                 self.dismissed > now && self.hint_ends.abs_diff(self.dismissed) < SAME_HINT;

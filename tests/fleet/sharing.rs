@@ -306,3 +306,20 @@ async fn old_news_is_not_acted_on_again() {
     eventually("it has probed", || noisy.status().probes >= 3).await;
     assert!(other.status().time_left > secs(500) && other.status().backoffs == before);
 }
+
+#[tokio::test]
+async fn unanswered_probes_follow_one_schedule_and_the_first_is_joined_in_its_own_turn() {
+    let server = RedisServer::start(&[]);
+    let fleet = fleet::<6>(&server, Policy::tolerant(ms(100), secs(2))).await;
+    fleet.iter().for_each(|replica| replica.mark_fail());
+    let mut unanswered = Vec::new();
+    eventually("five probes are out", || {
+        let enter = |(index, replica): (usize, &Replica)| Some((index, replica.try_enter().ok()?));
+        unanswered.extend(fleet.iter().enumerate().filter_map(enter));
+        unanswered.len() >= 5
+    })
+    .await;
+    assert_eq!(unanswered[0].0, unanswered[1].0);
+    let periods = fleet.iter().map(|replica| replica.status().backoffs).min().unwrap();
+    assert!(probes(&fleet) <= 2 * periods, "{} probes in {periods} periods", probes(&fleet));
+}

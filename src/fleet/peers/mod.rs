@@ -110,6 +110,8 @@ pub(super) enum News {
 pub(super) struct Outlook {
     /// When the next probe is due, during an outage.
     pub(super) due: Option<Time>,
+    /// Whether a probe has gone out and has not been answered.
+    pub(super) is_probing: bool,
     pub(super) turn: Turn,
     pub(super) taken_until: Time,
     pub(super) own_hint: Time,
@@ -206,6 +208,7 @@ impl Peers {
     pub(super) fn outlook(&self, machine: &Machine) -> Outlook {
         Outlook {
             due: machine.probe_due().filter(|_| machine.phase() != Phase::Paused),
+            is_probing: machine.awaits_probe(Time::ZERO),
             turn: self.turn,
             taken_until: self.taken_until,
             own_hint: self.own_hint.min(machine.hinted_until()),
