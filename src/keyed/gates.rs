@@ -161,9 +161,14 @@ impl<K, Q: AsKey<K>> Equivalent<K> for View<'_, Q> {
 }
 
 impl<K: Key> Table<K> {
-    /// From `Hash`, as `Debug` may be cut short or hide what tells keys apart.
-    fn id(&self, key: &K) -> KeyId {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((type_name::<K>(), self.number, key))
+    /// From both `Hash` and the name, as either may leave out what tells two keys apart.
+    fn id(&self, key: &K, gate: &Gate) -> KeyId {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((
+            type_name::<K>(),
+            self.number,
+            gate.name(),
+            key,
+        ))
     }
 
     #[cold]
@@ -180,7 +185,7 @@ impl<K: Key> Table<K> {
                 #[cfg(feature = "http")]
                 let key = super::key::unshared(key);
                 let gate = child(&self.parent, format_args!("{key:?}"));
-                self.parent.add_key(&|| self.id(&key), &gate);
+                self.parent.add_key(&|| self.id(&key, &gate), &gate);
                 eviction.add(key.clone());
                 map.insert(key, Entry::new(gate.clone()));
                 return gate;
@@ -207,7 +212,11 @@ impl<K: Key> AnyTable for Table<K> {
 
     fn keys(&self) -> Vec<(KeyId, Gate)> {
         let _no_insertions = lock(&self.eviction);
-        self.map.pin().iter().map(|(key, entry)| (self.id(key), entry.gate.clone())).collect()
+        self.map
+            .pin()
+            .iter()
+            .map(|(key, entry)| (self.id(key, &entry.gate), entry.gate.clone()))
+            .collect()
     }
 
     fn number(&self) -> u32 {

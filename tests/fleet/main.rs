@@ -14,6 +14,8 @@ mod faults;
 mod keys;
 #[cfg(any(feature = "redis-cluster", feature = "redis-sentinel"))]
 mod outage;
+#[cfg(all(feature = "axum", feature = "reqwest"))]
+mod presets;
 mod released;
 mod replica;
 mod secrets;
