@@ -197,6 +197,10 @@ impl Policy {
         self.passes == 0
     }
 
+    pub(crate) fn paces(&self) -> bool {
+        self.pace && !self.is_strict()
+    }
+
     pub(crate) fn detects_hangs(&self) -> bool {
         self.detect_hangs && !self.is_strict()
     }

@@ -37,7 +37,7 @@ global! {
 #[repr(align(64))]
 struct Entry {
     state: AtomicU64,
-    /// The ticket whose errors may be counted as stray, or zero.
+    /// The first ticket whose errors may be counted as stray, or zero.
     stray_ticket: AtomicU64,
     owner: Mutex<Owner>,
 }
@@ -94,12 +94,15 @@ impl Listing {
     }
 
     pub(super) fn allow_stray_errors(self, ticket: Option<Ticket>) {
-        set(&self.entry().stray_ticket, ticket.map_or(0, |ticket| ticket.0.get()));
+        if ticket.is_none_or(|ticket| !self.allows_stray_error(ticket)) {
+            set(&self.entry().stray_ticket, ticket.map_or(0, |ticket| ticket.0.get()));
+        }
     }
 
     #[inline]
     pub(super) fn allows_stray_error(self, ticket: Ticket) -> bool {
-        self.entry().stray_ticket.load(Relaxed) == ticket.0.get()
+        NonZeroU64::new(self.entry().stray_ticket.load(Relaxed))
+            .is_some_and(|first| ticket.follows(Ticket(first)))
     }
 
     #[inline]

@@ -107,9 +107,9 @@ impl Listing {
         is_stray
     }
 
-    fn counts(self) -> Counts {
+    fn rows(self) -> impl Iterator<Item = &'static Row> {
         let threads = ROWS[..USED.load(Relaxed) as usize].iter().chain([&ROWS[SHARED_ROW]]);
-        threads.fold(Counts::default(), |sum, rows| rows.0[self.index()].added_to(sum))
+        threads.map(move |rows| &rows.0[self.index()])
     }
 }
 
@@ -148,25 +148,16 @@ impl Row {
 /// One gate's counts.
 pub(super) struct Tally {
     pub(super) listing: Option<Listing>,
-    /// Without a listing, the counts. With one, what its earlier owners had counted.
+    /// For a gate without a listing.
     row: Row,
 }
 
 impl Tally {
     pub(super) fn new(listing: Option<Listing>) -> Self {
-        let Counts {
-            calls,
-            successes,
-            ignored,
-            stray_errors,
-            recorded,
-            rejections,
-            refused_checks,
-            ..
-        } = listing.map(Listing::counts).unwrap_or_default();
-        let row =
-            [calls, successes, ignored, stray_errors, recorded, rejections, refused_checks, 0];
-        Self { listing, row: Row(row.map(AtomicU64::new)) }
+        // An entry is vacated only once no call can count on it any more.
+        let counters = listing.into_iter().flat_map(Listing::rows).flat_map(|row| &row.0);
+        counters.for_each(|counter| counter.store(0, Relaxed));
+        Self { listing, row: Row(Default::default()) }
     }
 
     #[inline]
@@ -178,7 +169,9 @@ impl Tally {
     }
 
     pub(super) fn counts(&self) -> Counts {
-        let row = self.row.added_to(Counts::default());
-        self.listing.map_or(row, |listing| listing.counts().since(row))
+        match self.listing {
+            Some(listing) => listing.rows().fold(Counts::default(), |sum, row| row.added_to(sum)),
+            None => self.row.added_to(Counts::default()),
+        }
     }
 }

@@ -17,7 +17,7 @@ use tokio::{
 use super::{Count, Gate, Permit, Shared, line::Place, shared::State};
 use crate::{
     Rejected,
-    machine::{Role, Ticket, Time},
+    machine::{Stamp, Ticket, Time},
     sync::{Mutex, lock},
 };
 
@@ -43,8 +43,8 @@ struct Wait {
     /// Set by the first poll, and kept until the waiter is dropped.
     place: Option<Place>,
     deadline: Time,
-    /// What a call would have carried at the last poll. It changes as the gate moves on.
-    last_seen: Option<Ticket>,
+    /// The gate's, as of the last poll.
+    last_turn: Stamp,
     /// Whether it may be in the line. A roll call takes it out without its knowing.
     joined: bool,
 }
@@ -58,7 +58,14 @@ impl Waiter {
     pub(crate) fn new(gate: &Gate, max_wait: Option<Duration>) -> Self {
         let (gate, deadline) = (gate.clone(), Time::MAX);
         Self {
-            wait: Wait { gate, max_wait, place: None, deadline, last_seen: None, joined: false },
+            wait: Wait {
+                gate,
+                max_wait,
+                place: None,
+                deadline,
+                last_turn: Stamp::default(),
+                joined: false,
+            },
             timer: None,
         }
     }
@@ -104,9 +111,12 @@ impl Wait {
         now: Time,
     ) -> Step {
         let in_line = self.place.is_some_and(|place| state.line.contains(place));
-        let ticket = Some(state.machine.ticket(Role::Ordinary));
-        let moved_on = mem::replace(&mut self.last_seen, ticket) != ticket && !in_line;
-        if self.place.is_none() || moved_on && now.saturating_sub(self.deadline) >= ABANDONED {
+        let turn = state.machine.last_turn();
+        let moved_on =
+            mem::replace(&mut self.last_turn, turn) != turn || state.machine.rate().is_some();
+        if self.place.is_none()
+            || moved_on && !in_line && now.saturating_sub(self.deadline) >= ABANDONED
+        {
             self.place = Some(state.line.new_place());
             self.deadline = now.saturating_add(self.max_wait.unwrap_or(Duration::MAX));
         }

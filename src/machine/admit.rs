@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Flag, Machine, Role, Stage, Ticket, Time};
+use super::{Flag, Machine, Role, Stage, Ticket, Time, pace::Pacer};
 use crate::Event;
 
 /// Why no call is admitted now.
@@ -65,7 +65,7 @@ impl Machine {
                 Role::Ramp
             }
         };
-        self.pace(|pacer| pacer.admit(now));
+        self.pace(now, Pacer::admit);
         self.ticket(role)
     }
 

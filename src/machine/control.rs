@@ -65,8 +65,8 @@ impl Machine {
         if !self.policy.detects_hangs() {
             self.evidence.answer();
         }
-        if !self.policy.pace || self.policy.is_strict() {
-            self.pace(|pacer| pacer.lift());
+        if !self.policy.paces() {
+            self.pace(now, |pacer, _| pacer.lift());
             self.pacer = None;
         }
         self.lift_ramp_if_done(now);

@@ -5,6 +5,8 @@
 
 use std::num::NonZeroU64;
 
+use super::Time;
+
 /// What a call carries from its admission to its result: an epoch, flags and a role. One word keeps
 /// response futures small, and fits in an atomic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +35,21 @@ pub(crate) enum Flag {
     Nested = 1 << 6,
 }
 
+/// An epoch, for telling which of two things came first. Where the machine ticks, it is also the
+/// time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(u64);
+
+impl Stamp {
+    pub(super) fn seconds(self) -> f64 {
+        self.0 as f64 / TICKS_PER_SECOND
+    }
+}
+
 const ROLE_MASK: u64 = 0b111;
 const EPOCH_SHIFT: u32 = 8;
+/// Faster than the machine can change, and slow enough for a century of epochs to fit in a ticket.
+const TICKS_PER_SECOND: f64 = 2e7;
 
 impl Ticket {
     pub(crate) const UNCOUNTED: Self = Self::new(0, Role::Uncounted);
@@ -72,6 +87,16 @@ impl Ticket {
         if self.is(Role::Ramp) { self.with(Flag::Nested) } else { self }
     }
 
+    pub(super) fn stamp(self) -> Stamp {
+        Stamp(self.epoch())
+    }
+
+    /// Whether it is like `earlier`, and no older.
+    #[inline]
+    pub(crate) fn follows(self, earlier: Self) -> bool {
+        self.0.get() as u8 == earlier.0.get() as u8 && self.0 >= earlier.0
+    }
+
     fn epoch(self) -> u64 {
         self.0.get() >> EPOCH_SHIFT
     }
@@ -86,12 +111,11 @@ pub(super) struct Epochs {
     period: u64,
     unfailed: u64,
     slots: u64,
-    rate: u64,
 }
 
 impl Epochs {
     pub(super) fn new() -> Self {
-        Self { current: 1, wave: 1, outage: 1, period: 1, unfailed: 1, slots: 1, rate: 1 }
+        Self { current: 1, wave: 1, outage: 1, period: 1, unfailed: 1, slots: 1 }
     }
 
     pub(super) fn ticket(&self, role: Role) -> Ticket {
@@ -123,11 +147,6 @@ impl Epochs {
         ticket.epoch() >= self.slots && !ticket.has(Flag::Nested) && !ticket.has(Flag::Established)
     }
 
-    /// Whether the call was admitted since the rate was last cut.
-    pub(super) fn is_since_cut(&self, ticket: Ticket) -> bool {
-        ticket.epoch() >= self.rate
-    }
-
     /// No probe that is in flight can end the backoff any more.
     pub(super) fn start_outage(&mut self) {
         self.outage = self.current + 1;
@@ -152,9 +171,18 @@ impl Epochs {
         self.slots = self.current;
     }
 
-    pub(super) fn cut_rate(&mut self) {
-        self.current += 1;
-        self.rate = self.current;
+    /// Starts an epoch that tells the time.
+    pub(super) fn tick(&mut self, now: Time) {
+        self.current = (self.current + 1).max((now.as_secs_f64() * TICKS_PER_SECOND) as u64);
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp(self.current)
+    }
+
+    /// Changes with each probe and each recovery.
+    pub(super) fn last_turn(&self) -> Stamp {
+        Stamp(self.slots)
     }
 
     /// No call that is in flight counts any more.

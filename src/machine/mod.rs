@@ -33,9 +33,14 @@ pub(crate) use self::{
     admit::Barrier,
     control::Control,
     counts::Counts,
-    epochs::{Flag, Role, Ticket},
+    epochs::{Flag, Role, Stamp, Ticket},
 };
-use self::{epochs::Epochs, outage::Evidence, pace::Pacer, schedule::Schedule};
+use self::{
+    epochs::Epochs,
+    outage::Evidence,
+    pace::{Moment, Pacer},
+    schedule::Schedule,
+};
 use crate::{Event, Phase, Policy, cause::Reason};
 
 /// Time since the gate was made. `Time::MAX` is never.
@@ -121,10 +126,12 @@ impl Machine {
         // While a hang is suspected, a call asks the machine just before it counts itself.
         let was_waiting =
             self.counts.in_flight() > 0 || new.calls > 0 && self.evidence.suspects_hang();
-        let held_back = new.rejections > 0 || self.waiters > 0;
         (self.counts, self.waiters) = (counts, waiters);
         if self.paused_until.is_some_and(|until| until <= now) {
             self.resume(true);
+        }
+        if self.pacer.is_some() {
+            self.epochs.tick(now);
         }
         self.evidence.watch_for_answers(new, was_waiting, now);
         if self.in_outage() {
@@ -135,7 +142,7 @@ impl Machine {
         }
         self.failures += new.stray_errors_since_success();
         self.evidence.count(new, now);
-        self.pace(|pacer| pacer.count(new, held_back, now));
+        self.pace(now, |pacer, now| pacer.count(new, waiters, now));
         self.forget_period_if_calm(now);
         self.back_off_if_hung(now);
     }
@@ -187,24 +194,39 @@ impl Machine {
         }
     }
 
+    /// Changes whenever the gate moves on to another probe, or recovers.
+    pub(crate) fn last_turn(&self) -> Stamp {
+        self.epochs.last_turn()
+    }
+
     fn in_outage(&self) -> bool {
         self.probe_due().is_some()
     }
 
-    pub(crate) fn ticket(&self, role: Role) -> Ticket {
+    fn ticket(&self, role: Role) -> Ticket {
         let ticket = self.epochs.ticket(role);
         let ticket = if self.met_hint { ticket.with(Flag::MetHint) } else { ticket };
         if self.policy.slow_call == Duration::MAX { ticket } else { ticket.with(Flag::Timed) }
     }
 
+    fn moment(&self, now: Time) -> Moment {
+        Moment { time: now.as_secs_f64(), stamp: self.epochs.stamp() }
+    }
+
+    /// Makes the pacer if the policy has one, and there is none yet.
+    fn prepare_to_pace(&mut self, now: Time) {
+        if self.pacer.is_none() && self.policy.paces() {
+            self.epochs.tick(now);
+            self.pacer = Some(Box::new(Pacer::new(self.evidence.success_rate(), self.moment(now))));
+        }
+    }
+
     /// Tells the pacer something, and announces it if pacing starts or ends.
-    fn pace(&mut self, tell: impl FnOnce(&mut Pacer)) {
+    fn pace(&mut self, now: Time, tell: impl FnOnce(&mut Pacer, Moment)) {
+        let now = self.moment(now);
         let Some(pacer) = &mut self.pacer else { return };
         let before = pacer.rate();
-        tell(pacer);
-        if pacer.take_cut() {
-            self.epochs.cut_rate();
-        }
+        tell(pacer, now);
         match (before, pacer.rate()) {
             (None, Some(rate)) => self.events.push(Event::Pacing { rate }),
             (Some(rate), None) => self.events.push(Event::PacingEnded { rate }),

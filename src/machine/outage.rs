@@ -18,9 +18,11 @@ use super::{Counts, Time};
 const IMPROBABLE: f64 = 14.0;
 const MOST_CALLS: f64 = 0.75;
 const USUAL_SUCCESSES: f64 = 10.0;
-/// So long without an answer is silence, however rare calls are.
+/// Up to so many errors, the silence may have to last five times as long.
+const LONG_RUN: u64 = 100;
+/// So long without an answer is silence.
 pub(super) const SILENCE: Duration = Duration::from_secs(1);
-/// The averages are over about so many results.
+/// The averages are over about so many successes.
 const MEMORY: f64 = 100.0;
 
 #[derive(Debug, Default)]
@@ -28,6 +30,7 @@ pub(super) struct Evidence {
     /// Errors since the last success, and the calls admitted since the first of them.
     run: u64,
     run_calls: u64,
+    run_began: Time,
     last_error: Time,
     /// Connections that broke in this run and have not been made again. Making one again is a
     /// success that doesn't end the run, or a server that accepts and drops would look flaky.
@@ -36,7 +39,7 @@ pub(super) struct Evidence {
     successes: u64,
     /// When the last success was noticed.
     last_success: Time,
-    /// Errors, results and successes up to the last success, and the seconds that they took. Older
+    /// Errors and successes up to the last success, and the seconds that they took. Older
     /// ones weigh less.
     recent_errors: f64,
     recent_successes: f64,
@@ -65,11 +68,13 @@ impl Evidence {
         if successes == 0 {
             return;
         }
-        let kept = (-((self.run + successes) as f64) / MEMORY).exp();
+        let kept = (-(successes as f64) / MEMORY).exp();
+        // However many come at once, they weigh no more than the memory holds.
+        let weight = (1.0 - kept) * MEMORY / successes as f64;
         let seconds = now.saturating_sub(self.last_success).as_secs_f64();
-        self.recent_errors = self.recent_errors * kept + self.run as f64;
-        self.recent_successes = self.recent_successes * kept + successes as f64;
-        self.recent_seconds = self.recent_seconds * kept + seconds;
+        self.recent_errors = self.recent_errors * kept + self.run as f64 * weight;
+        self.recent_successes = self.recent_successes * kept + successes as f64 * weight;
+        self.recent_seconds = self.recent_seconds * kept + seconds * weight;
         (self.run, self.run_calls, self.broken, self.last_success) = (0, 0, 0, now);
         self.successes += successes;
     }
@@ -79,19 +84,29 @@ impl Evidence {
         if broke && now.saturating_sub(self.last_error) >= SILENCE {
             (self.run, self.run_calls, self.broken) = (0, 0, 0);
         }
+        if self.run == 0 {
+            self.run_began = now;
+        }
         self.broken += u64::from(broke);
         self.run += 1;
         self.last_error = now;
     }
 
-    pub(super) fn is_dead(&self, passes: u32, now: Time) -> bool {
+    /// `usual_share` is a share of errors that is known from elsewhere.
+    pub(super) fn is_dead(&self, passes: u32, in_flight: u64, usual_share: f64, now: Time) -> bool {
         let run = self.run as f64;
-        let usual_gap = self.success_rate().map_or(0.0, f64::recip);
-        let silence = (USUAL_SUCCESSES * usual_gap).min(SILENCE.as_secs_f64());
+        let share = self.error_share().max(usual_share).clamp(1e-7, 0.95);
+        // Until the first success, nothing tells how long the calls in flight may take.
+        let awaits_first_success =
+            self.successes == 0 && 2 * self.run < in_flight && now - self.run_began < SILENCE;
+        // The usual gap includes any time in which nobody called, so it may be far too long.
+        let longest = if self.run < LONG_RUN { 5 * SILENCE } else { SILENCE };
+        let silence = self.success_rate().map_or(0.0, |rate| USUAL_SUCCESSES / rate);
         self.run > passes.into()
-            && run * -self.error_share().clamp(1e-7, 0.9).ln() > IMPROBABLE
+            && run * -share.ln() > IMPROBABLE
             && run >= MOST_CALLS * self.run_calls as f64
-            && now.saturating_sub(self.last_success).as_secs_f64() >= silence
+            && !awaits_first_success
+            && (now - self.last_success).as_secs_f64() >= silence.min(longest.as_secs_f64())
     }
 
     /// The test for failures reported from outside, which stand for no call: each success since
@@ -103,10 +118,6 @@ impl Evidence {
     /// Recent successes per second.
     pub(super) fn success_rate(&self) -> Option<f64> {
         Some(self.recent_successes / self.recent_seconds).filter(|rate| rate.is_normal())
-    }
-
-    pub(super) fn successes(&self) -> u64 {
-        self.successes
     }
 
     pub(super) fn errors_are_rare(&self) -> bool {

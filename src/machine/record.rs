@@ -2,11 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use super::{
-    Flag, Machine, Role, Stage, Ticket, Time,
-    outage::SILENCE,
-    pace::{Pacer, Stop},
-};
+use super::{Flag, Machine, Role, Stage, Ticket, Time, outage::SILENCE};
 use crate::{Event, Outcome, cause::Reason};
 
 impl Machine {
@@ -57,6 +53,7 @@ impl Machine {
             Outcome::RetryAfter(hint) => self.policy.accepted_hint(hint),
             _ => None,
         };
+        let told = outcome != Outcome::Failure;
         self.evidence.answer();
         if self.in_outage() && ticket.is(Role::Probe) {
             self.epochs.fail_probe(ticket);
@@ -68,10 +65,10 @@ impl Machine {
         if self.epochs.is_current(ticket) {
             self.failures += 1;
             if !self.in_outage() {
-                return self.judge_error(ticket, hint, outcome != Outcome::Failure, now);
+                return self.judge_error(ticket, hint, told, now);
             }
             // A late error of the calls that were in flight when the backoff began.
-            self.pace(|pacer| pacer.late_error(now));
+            self.pace(now, |pacer, now| pacer.late_error(ticket.stamp(), told, now));
             if self.policy.is_strict() {
                 self.extend_until(now.saturating_add(self.schedule.wait));
             }
@@ -82,26 +79,24 @@ impl Machine {
     }
 
     /// An error while calls pass. It may mean an outage, too much load, or nothing.
-    fn judge_error(&mut self, ticket: Ticket, hint: Option<Duration>, overloaded: bool, now: Time) {
+    fn judge_error(&mut self, ticket: Ticket, hint: Option<Duration>, told: bool, now: Time) {
         self.evidence.fail(ticket.has(Flag::Established), now);
         self.schedule.calm_since = now;
         // Every connection breaks in the end, however slowly they are made, so that sets no pace.
-        let is_break = ticket.has(Flag::Established) && !overloaded;
-        let reason = if is_break { Reason::Broken } else { Reason::Errors };
+        let is_break = ticket.has(Flag::Established) && !told;
+        let (passes, in_flight) = (self.policy.passes, self.counts.in_flight());
+        let usual_share = self.pacer.as_ref().map_or(0.0, |pacer| pacer.usual_error_share());
         if self.policy.is_strict()
             || hint.is_some()
             || self.is_unproven_probe(ticket)
-            || self.evidence.is_dead(self.policy.passes, now)
+            || self.evidence.is_dead(passes, in_flight, usual_share, now)
         {
+            let reason = if is_break { Reason::Broken } else { Reason::Errors };
             self.start_backoff(hint.map_or(reason, Reason::Hint), now);
-        } else if self.policy.pace && !is_break {
-            let (was_paced, since_cut) = (self.rate().is_some(), self.epochs.is_since_cut(ticket));
-            self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now)));
-            self.pace(
-                |pacer| {
-                    if since_cut { pacer.error(overloaded, now) } else { pacer.late_error(now) }
-                },
-            );
+        } else if !is_break {
+            let was_paced = self.rate().is_some();
+            self.prepare_to_pace(now);
+            self.pace(now, |pacer, now| pacer.error(ticket.stamp(), told, now));
             if !was_paced && self.rate().is_some() {
                 self.reason = Some(Reason::Errors);
             }
@@ -149,17 +144,8 @@ impl Machine {
 
     pub(super) fn start_backoff(&mut self, reason: Reason, now: Time) {
         let hint = if let Reason::Hint(hint) = reason { Some(hint) } else { None };
-        if self.policy.pace && !self.policy.is_strict() {
-            let stop = Stop {
-                reason,
-                successes: self.evidence.successes(),
-                success_rate: self.evidence.success_rate(),
-            };
-            let pacer = self.pacer.get_or_insert_with(|| Box::new(Pacer::new(now)));
-            if reason != Reason::Broken {
-                pacer.stop(stop, now);
-            }
-        }
+        self.prepare_to_pace(now);
+        self.pace(now, |pacer, now| pacer.stop(reason, now));
         self.reason = Some(reason);
         self.back_off(hint, now);
     }
@@ -239,12 +225,17 @@ impl Machine {
 
     pub(super) fn recover(&mut self, now: Time) {
         self.start_afresh(now);
-        self.stage = Stage::Ramping { limit: 2, in_flight: 0, stalls_at: now };
+        // Pacing from before the backoff ends with it, so this is announced after the recovery.
+        let (counts, announced) = (self.counts, self.events.len());
+        self.pace(now, |pacer, now| pacer.resume(counts, now));
+        let pacing = self.events.split_off(announced);
+        // A rate that is known from earlier stops takes the place of the ramp.
+        let limit = if self.rate().is_some() { u32::MAX } else { 2 };
+        self.stage = Stage::Ramping { limit, in_flight: 0, stalls_at: now };
         if !self.lift_ramp_if_done(now) {
             self.events.push(Event::Recovering);
         }
-        let waiters = self.waiters;
-        self.pace(|pacer| pacer.resume(waiters, now));
+        self.events.splice(announced + 1..announced + 1, pacing);
     }
 
     /// Leaves the outage behind, with every call that is in flight.
@@ -276,6 +267,8 @@ impl Machine {
             self.stage = Stage::Open;
             self.events.push(Event::Recovered { period: self.period() });
             self.forget_period_if_calm(now);
+            let waiters = self.waiters;
+            self.pace(now, |pacer, now| pacer.release(waiters, now));
         }
         done
     }

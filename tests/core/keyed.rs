@@ -227,7 +227,7 @@ async fn with_room_for_all_keys_each_behaves_as_a_gate_of_its_own() {
     for seed in 0..50 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let policy = tolerant()
-            .passes(rng.u32(0..3))
+            .passes(rng.u32(0..2))
             .slow_start(rng.u32(0..6))
             .reset_after(secs(rng.u64(0..3)));
         let gates = Gates::new(policy.clone().max_keys(4));

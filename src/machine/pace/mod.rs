@@ -7,133 +7,99 @@
 //! undone and the share is taken as the *base*, which load doesn't cause. A base can be wrong, so
 //! it is doubted again as soon as that costs little.
 //!
-//! Some limits show only as a stop: a hint, or an outage. `stops` handles those.
+//! `round` measures, `trial` judges a cut, and `stops` handles the limits that show only as a hint
+//! or an outage.
 //!
 //! Times are seconds here, and rates are calls per second.
 
+mod round;
+mod sample;
 mod stops;
+mod trial;
 
 use std::mem;
 
-pub(super) use self::stops::Stop;
-use self::stops::Stops;
-use super::{Counts, Time};
+pub(super) use self::round::Moment;
+use self::{
+    round::Round,
+    sample::{CLEAR, Sample},
+    stops::Stops,
+    trial::{Trial, Verdict},
+};
+use super::{Counts, Stamp, Time};
+use crate::cause::Reason;
 
-const SLOWEST: f64 = 1.0 / 3600.0;
+const SLOWEST: f64 = 0.2;
+/// The least that pacing starts at, if too few calls succeeded to measure their rate.
+const SLOWEST_GUESS: f64 = 10.0;
 const FASTEST: f64 = 1e9;
-const SHORTEST_ROUND: f64 = 0.1;
-/// So many errors end a round early, if it has lasted a tenth of that.
-const FLOOD: f64 = 200.0;
-/// A round has at least so many calls, and at most so many are needed to judge a cut.
+
+/// The calls in a round. Fewer do while the rate doubles without an error.
 const ROUND_CALLS: f64 = 30.0;
-const MOST_CALLS: f64 = 200.0;
-/// Of the calls that the base leaves, this share failing is too much.
+const HANDFUL: f64 = 5.0;
+/// A round is bad if more than this share fails, of the calls that the base leaves. The second
+/// share holds once load is known to be the cause.
 const TOO_MANY: f64 = 0.1;
-/// A cut leaves this much of what succeeded, and no less than `DEEPEST_CUT` of what was sent.
-const MARGIN: f64 = 0.95;
-const DEEPEST_CUT: f64 = 0.02;
-const FIRST_STEP: f64 = 0.03;
-/// How many cuts may be in vain if the errors say that they are about load. Other callers of the
-/// dependency may be using what this one gives up, until they have cut too.
-const CUTS_IF_TOLD: u32 = 3;
-/// The share of calls that doubting a base may cost.
+const TOO_MANY_FOR_LOAD: f64 = 0.07;
+
+/// The rate after a cut, as a share of what the dependency took.
+const MARGIN: f64 = 0.97;
+/// A cut on trial leaves no more than this share of the rate, so that its effect can be seen.
+const TRIAL_CUT: f64 = 0.8;
+/// The least that a clean round adds to the rate. Each further one adds half as much again, until
+/// it doubles the rate.
+const LEAST_STEP: f64 = 0.03;
+/// The share of successes that doubting a base may cost.
 const DOUBT_COST: f64 = 0.01;
-/// Calls that were not made may be made up for within this time, and a few of them in any case.
-const SLACK: f64 = 0.25;
+
+/// Turns that nobody took can be made up for within this time, and a few of them in any case. That
+/// lets bursts through, and keeps the rate where timers are coarser than it.
+const SLACK_TIME: f64 = 0.25;
 const SLACK_CALLS: f64 = 3.0;
-/// The rate is lifted once it has held nobody back for so long, and for a round's worth of calls.
-const IDLE: f64 = 1.0;
-/// So few waiters leave a backoff all at once. More start at this many in a round.
+/// Pacing ends once it has held nobody back for so many turns, and from a second to a minute.
+const IDLE_CALLS: f64 = 20.0;
+/// So many waiters may leave a backoff at once. If there are more, so many leave in the first round.
 const FEW_WAITERS: usize = 32;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Pacer {
     rate: Option<f64>,
     next_call: f64,
+    /// How long it took to measure the rate. Calls that came in bursts then may go on doing so.
+    slack: f64,
     /// What the next clean round adds to the rate, as a share of it.
     step: f64,
     last_held_back: f64,
+    waiters: usize,
 
     round: Round,
-    last_was_bad: bool,
-    /// When the rate was last cut or stopped, and how long errors went on coming after that.
-    cut_at: f64,
-    lag: f64,
-    new_cut: bool,
+    /// The bad rounds that came just before.
+    bad: Sample,
+    /// The calls that the dependency has taken lately, and in how long.
+    taken: (f64, f64),
 
-    trial: Option<Trial>,
-    base: Share,
+    belief: Belief,
+    base: Sample,
     doubt_at: f64,
-    /// How often in a row the base has been confirmed.
-    confirmed: i32,
     stops: Stops,
 }
 
+/// What is known of whether load causes the errors.
 #[derive(Clone, Copy, Debug, Default)]
-struct Round {
-    start: f64,
-    share: Share,
-    /// Whether the errors said that they were about load.
-    told: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Share {
-    errors: f64,
-    calls: f64,
-}
-
-/// A cut whose effect is not known yet.
-#[derive(Clone, Copy, Debug)]
-struct Trial {
-    began: f64,
-    before: Share,
-    sent_before: f64,
-    was_paced: bool,
-    cuts: u32,
-}
-
-impl Share {
-    fn value(self) -> f64 {
-        (self.errors / self.calls.max(1.0)).min(1.0)
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self { errors: self.errors + other.errors, calls: self.calls + other.calls }
-    }
-
-    /// The share of errors among the calls that `base` would have let succeed.
-    fn beyond(self, base: Self) -> f64 {
-        1.0 - (1.0 - self.value()) / (1.0 - base.value()).max(0.01)
-    }
-
-    /// By how many standard deviations this is above `other`.
-    fn above(self, other: Self) -> f64 {
-        let (both, other_calls) = (self.plus(other).value(), other.calls.max(1.0));
-        let variance = both * (1.0 - both) * (self.calls.recip() + other_calls.recip());
-        (self.value() - other.value()) / variance.sqrt().max(1e-9)
-    }
+enum Belief {
+    #[default]
+    Unknown,
+    Testing(Trial),
+    /// It does. Errors that come with a rate above that of the last cut need no trial.
+    Load {
+        last_cut: f64,
+    },
 }
 
 impl Pacer {
-    pub(super) fn new(now: Time) -> Self {
-        let now = now.as_secs_f64();
-        Self {
-            rate: None,
-            next_call: 0.0,
-            step: 1.0,
-            last_held_back: now,
-            round: Round::at(now),
-            last_was_bad: false,
-            cut_at: now,
-            lag: 0.0,
-            new_cut: false,
-            trial: None,
-            base: Share::default(),
-            doubt_at: 0.0,
-            confirmed: 0,
-            stops: Stops::default(),
-        }
+    pub(super) fn new(success_rate: Option<f64>, now: Moment) -> Self {
+        let taken = success_rate.map(|rate| (HANDFUL, HANDFUL / rate)).unwrap_or_default();
+        Self { round: Round::default().next(now), taken, ..Self::default() }
     }
 
     pub(super) fn rate(&self) -> Option<f64> {
@@ -144,170 +110,216 @@ impl Pacer {
         self.rate.map_or(Time::ZERO, |_| Time::from_secs_f64(self.next_call))
     }
 
-    /// Whether the errors of calls in flight have become [late](Self::late_error) since last asked.
-    pub(super) fn take_cut(&mut self) -> bool {
-        mem::take(&mut self.new_cut)
+    /// The base, or the share of errors that a cut is on trial for if calls were succeeding before
+    /// it. A cut makes successes rare, which must not pass for an outage.
+    pub(super) fn usual_error_share(&self) -> f64 {
+        match self.belief {
+            Belief::Testing(Trial { before, .. }) if before.calls - before.errors >= 2.0 => {
+                before.error_share()
+            }
+            _ => self.base.error_share(),
+        }
     }
 
     pub(super) fn lift(&mut self) {
-        (self.rate, self.trial, self.step) = (None, None, 1.0);
+        (self.rate, self.belief, self.slack) = (None, Belief::Unknown, 0.0);
     }
 
-    pub(super) fn count(&mut self, new: Counts, held_back: bool, now: Time) {
-        let (now, round) = (now.as_secs_f64(), &mut self.round);
-        round.share.calls += new.calls as f64;
-        round.share.errors += new.stray_errors as f64;
-        if held_back {
-            self.last_held_back = now;
+    pub(super) fn count(&mut self, new: Counts, waiters: usize, now: Moment) {
+        self.round.count(new);
+        self.stops.count(new.successes as f64, now.time);
+        if mem::replace(&mut self.waiters, waiters) + waiters > 0 || new.rejections > 0 {
+            self.last_held_back = now.time;
         }
-        let Some(rate) = self.rate else { return };
-        let idle = IDLE.max(SLACK_CALLS * 3.0 / rate);
-        if now - self.last_held_back > idle && self.trial.is_none() {
+        if let Belief::Testing(trial) = &mut self.belief
+            && trial.is_overrun(new.rejections as f64, waiters as f64, now.time)
+        {
+            self.lift();
+            self.release(waiters, now);
+        }
+        let turns = if matches!(self.belief, Belief::Testing(_)) { 10.0 } else { 1.0 } * IDLE_CALLS;
+        let idle = |rate: f64| (turns / rate + self.slack).clamp(1.0, 60.0);
+        if self.rate.is_some_and(|rate| now.time - self.last_held_back > idle(rate)) {
             self.lift();
         }
     }
 
-    pub(super) fn admit(&mut self, now: Time) {
+    pub(super) fn admit(&mut self, now: Moment) {
         let Some(rate) = self.rate else { return };
-        let now = now.as_secs_f64();
-        self.next_call = self.next_call.max(now - SLACK.max(SLACK_CALLS / rate)) + rate.recip();
-        self.end_round_if_due(now);
+        let slack = self.slack.max(SLACK_TIME).max(SLACK_CALLS / rate);
+        self.next_call = self.next_call.max(now.time - slack) + rate.recip();
+        self.end_round_if_over(now);
     }
 
-    pub(super) fn error(&mut self, overloaded: bool, now: Time) {
-        self.round.share.errors += 1.0;
-        self.round.told = overloaded;
-        self.end_round_if_due(now.as_secs_f64());
+    /// An error during a backoff tells only how long errors take.
+    pub(super) fn late_error(&mut self, admitted: Stamp, told: bool, now: Moment) {
+        self.round.error(admitted, told, now.time);
     }
 
-    /// The error of a call from before the last cut. The new rate can be judged only from the last
-    /// of these on, and no sooner after any later change.
-    pub(super) fn late_error(&mut self, now: Time) {
-        let now = now.as_secs_f64();
-        if self.round.start <= self.cut_at + self.lag {
-            self.lag = now - self.cut_at;
-            self.round = Round::at(self.cut_at + self.lag);
-        }
+    pub(super) fn error(&mut self, admitted: Stamp, told: bool, now: Moment) {
+        self.round.error(admitted, told, now.time);
+        self.end_round_if_over(now);
     }
 
-    pub(super) fn stop(&mut self, stop: Stop, now: Time) {
-        let now = now.as_secs_f64();
-        self.stops.stop(stop, self.rate, now);
-        self.cut(now);
+    pub(super) fn stop(&mut self, reason: Reason, now: Moment) {
+        self.stops.stop(reason, now.time);
+        self.round = self.round.next(now);
     }
 
-    pub(super) fn resume(&mut self, waiters: usize, now: Time) {
-        let now = now.as_secs_f64();
-        let gentle = FEW_WAITERS as f64 / SHORTEST_ROUND.max(self.lag);
-        let start = self
-            .stops
-            .resume(now)
-            .or((waiters > FEW_WAITERS).then_some(gentle.min(waiters as f64)));
+    /// The backoff is over.
+    pub(super) fn resume(&mut self, counts: Counts, now: Moment) {
+        let base = mem::take(&mut self.base);
+        // A base from few calls may be no more than the start of this very outage.
+        let base = if base.calls >= 10.0 * ROUND_CALLS { base.error_share() } else { 0.0 };
         self.lift();
-        (self.round, self.last_was_bad, self.last_held_back) = (Round::at(now), false, now);
-        if let Some(rate) = start {
-            self.set_rate(rate, now);
-            self.next_call = now + self.rate.map_or(0.0, f64::recip);
+        (self.round, self.bad) = (self.round.next(now), Sample::default());
+        if let Some(ceiling) = self.stops.resume(counts, self.round.told, base, now.time) {
+            self.start_at(ceiling, 1.0, now);
         }
     }
 
-    fn end_round_if_due(&mut self, now: f64) {
-        let Round { start, share, told } = self.round;
-        let (length, base) = (now - start, self.base.value());
-        let shortest = if share.errors >= FLOOD { SHORTEST_ROUND / 10.0 } else { SHORTEST_ROUND };
-        let needed = match self.trial {
-            // Enough to tell the share from before the cut from the base.
-            Some(Trial { before, .. }) => {
-                let before = before.value();
-                (ROUND_CALLS * before * (1.0 - before) / (before - base).powi(2))
-                    .clamp(15.0, MOST_CALLS)
-            }
-            None if share.errors == 0.0 && self.step >= 1.0 => 5.0,
-            None => ROUND_CALLS * (1.0 + 10.0 * base),
+    /// Lets those who waited out a backoff leave it at a pace.
+    pub(super) fn release(&mut self, waiters: usize, now: Moment) {
+        self.waiters = waiters;
+        self.round = self.round.next(now);
+        if self.rate.is_none() && waiters > FEW_WAITERS {
+            let per_round = FEW_WAITERS as f64 / (round::SHORTEST + self.round.lag);
+            self.start_at(per_round.min(waiters as f64), 1.0, now);
+        }
+    }
+
+    fn end_round_if_over(&mut self, now: Moment) {
+        let base = self.base.error_share();
+        let calls = match self.belief {
+            Belief::Testing(trial) => trial.calls_needed(),
+            _ if self.rate.is_none() || self.step < 0.5 => ROUND_CALLS * (1.0 + 5.0 * base),
+            _ if self.round.sample.errors == 0.0 => HANDFUL,
+            _ => ROUND_CALLS,
         };
-        if length < shortest.max(self.lag) || share.calls < needed {
+        if !self.round.is_over(calls, now) {
             return;
         }
-        self.round = Round::at(now);
-        let sent = share.calls / length;
-        match self.trial.take() {
-            Some(trial) => self.judge_cut(trial, share, sent, told, now),
-            None => self.judge_round(share, sent, start, now),
+        let round = self.round;
+        self.round = round.next(now);
+        // Earlier rounds only make up for what this one lacks of a few calls.
+        let kept = ((2.0 * HANDFUL - round.taken()) / self.taken.0.max(1.0)).clamp(0.0, 1.0);
+        self.taken = (self.taken.0 * kept + round.taken(), self.taken.1 * kept + round.length());
+        let too_many = match self.belief {
+            Belief::Testing(trial) => return self.judge_cut(trial, round, now),
+            Belief::Unknown => TOO_MANY,
+            Belief::Load { .. } => TOO_MANY_FOR_LOAD,
+        };
+        if round.sample.beyond(self.base) > too_many && round.sample.above(self.base) >= 0.8 * CLEAR
+        {
+            self.end_bad_round(round, now);
+        } else {
+            self.end_good_round(round, now);
         }
     }
 
-    fn judge_round(&mut self, share: Share, sent: f64, start: f64, now: f64) {
-        let noise = if self.base.calls > 0.0 { share.above(self.base) } else { share.errors };
-        let is_bad = share.beyond(self.base) > TOO_MANY && noise > 2.5;
-        if mem::replace(&mut self.last_was_bad, is_bad) && is_bad {
-            let was_paced = self.rate.is_some();
-            self.trial =
-                Some(Trial { began: now, before: share, sent_before: sent, was_paced, cuts: 1 });
-            return self.cut_to(sent * (1.0 - share.beyond(self.base)).max(DEEPEST_CUT), now);
+    fn end_good_round(&mut self, round: Round, now: Moment) {
+        let (sample, above) = (round.sample, round.sample.above(self.base));
+        let is_clean = above < 1.0 || sample.beyond(self.base) < TOO_MANY / 4.0;
+        self.bad = Sample::default();
+        if now.time > self.doubt_at || above < -1.5 * CLEAR {
+            self.base = Sample::default();
+        } else if (1.0..1000.0).contains(&self.base.calls) && (is_clean || self.rate.is_none()) {
+            self.base = self.base + sample;
         }
-        if is_bad {
-            return;
-        }
-        if self.base.calls > 0.0 {
-            if now > self.doubt_at || noise < -4.0 {
-                self.base = Share::default();
-            } else if self.rate.is_none() || noise < 0.0 {
-                let kept = (1000.0 / self.base.calls).min(1.0);
-                self.base =
-                    Share { errors: self.base.errors * kept, calls: self.base.calls * kept }
-                        .plus(share);
-            }
-        }
-        if let Some(rate) = self.rate.filter(|_| self.last_held_back >= start) {
-            let is_clean = noise < 1.0 || share.beyond(self.base) < 0.02;
-            self.step = if is_clean { (self.step * 1.5).min(1.0) } else { FIRST_STEP };
+        if let Some(rate) = self.rate.filter(|_| self.last_held_back >= round.start.time) {
+            self.step = (self.step * if is_clean { 1.5 } else { 0.5 }).clamp(LEAST_STEP, 1.0);
             self.set_rate(rate * (1.0 + self.step), now);
         }
     }
 
-    fn judge_cut(&mut self, trial: Trial, share: Share, sent: f64, told: bool, now: f64) {
-        let before = trial.before;
-        let helped = share.beyond(self.base) <= 0.5 * before.beyond(self.base)
-            || 1.0 - share.value() >= 1.6 * (1.0 - before.value()) && share.value() < 1.0;
-        self.last_was_bad = helped;
-        if helped {
-            if !trial.was_paced {
-                (self.base, self.confirmed) = (Share::default(), 0);
+    fn end_bad_round(&mut self, round: Round, now: Moment) {
+        let was_bad = self.bad.calls > 0.0;
+        self.bad = self.bad.at_most(10.0 * ROUND_CALLS) + round.sample;
+        let is_clear = self.bad.above(self.base) > 1.3 * CLEAR && self.bad.errors >= 2.0 * HANDFUL;
+        if !was_bad || !is_clear || self.taken.0 == 0.0 {
+            return;
+        }
+        if round.told {
+            self.base = Sample::default();
+        }
+        let (sent, taken) = (round.sent(), self.taken.0 / self.taken.1);
+        let is_guess = round.taken() < HANDFUL && self.rate.is_none();
+        let taken = if is_guess { taken.max(SLOWEST_GUESS) } else { taken };
+        let most = MARGIN * taken / (1.0 - self.base.error_share()).max(1e-3);
+        let rate = match self.belief {
+            Belief::Load { last_cut } if self.rate > Some((1.0 + TOO_MANY / 2.0) * last_cut) => {
+                let rate = most.min(MARGIN * (1.0 - TOO_MANY) * sent);
+                self.belief = Belief::Load { last_cut: rate };
+                rate
             }
-        } else if told && trial.cuts < CUTS_IF_TOLD {
-            self.trial = Some(Trial { cuts: trial.cuts + 1, ..trial });
-            self.cut_to(sent * (1.0 - share.beyond(self.base)).max(0.5), now);
-        } else {
-            self.base = if share.value() < before.value() { share } else { share.plus(before) };
-            let cost = (now - trial.began) * (1.0 - sent / trial.sent_before).max(TOO_MANY);
-            self.doubt_at = now + cost / DOUBT_COST * 1.5_f64.powi(self.confirmed.min(6));
-            self.confirmed += 1;
-            if trial.was_paced {
-                self.set_rate(trial.sent_before, now);
-            } else {
-                self.lift();
+            belief => {
+                let rate = most.min(TRIAL_CUT * sent);
+                let trial = Trial {
+                    began: now.time,
+                    before: self.bad,
+                    after: Sample::default(),
+                    sent_before: sent,
+                    expected: self.bad.beyond(self.base).min(1.0 - rate / sent),
+                    is_repeat: matches!(belief, Belief::Load { .. }),
+                    was_open: self.rate.is_none(),
+                    cuts: 1,
+                    held_back: -(self.waiters as f64),
+                };
+                if self.bad.calls < trial.calls_needed() {
+                    return;
+                }
+                self.belief = Belief::Testing(trial);
+                rate
             }
+        };
+        if self.rate.is_none() {
+            self.slack = round.length();
+        }
+        // The deeper the cut, the rougher its measure, and the sooner it may be made up for.
+        self.start_at(rate, 0.2 * (1.0 - rate / sent).powi(4), now);
+    }
+
+    fn judge_cut(&mut self, trial: Trial, round: Round, now: Moment) {
+        let (trial, sent) = (Trial { after: trial.after + round.sample, ..trial }, round.sent());
+        match trial.verdict(round.told) {
+            Verdict::Open => self.belief = Belief::Testing(trial),
+            Verdict::Helped => {
+                self.belief = Belief::Load { last_cut: self.rate.unwrap_or(sent) };
+                if !trial.is_repeat {
+                    self.base = Sample::default();
+                }
+            }
+            Verdict::CutAgain => {
+                let (cuts, after) = (trial.cuts + 1, Sample::default());
+                self.belief = Belief::Testing(Trial { cuts, after, ..trial });
+                let kept = (1.0 - trial.after.error_share()).clamp(0.5, TRIAL_CUT);
+                self.start_at(kept * sent, self.step, now);
+            }
+            Verdict::InVain => self.undo_cut(trial, round, now),
         }
     }
 
-    fn cut_to(&mut self, rate: f64, now: f64) {
-        self.set_rate(MARGIN * rate, now);
-        (self.next_call, self.step, self.last_held_back) = (now, FIRST_STEP, now);
-        self.cut(now);
+    fn undo_cut(&mut self, trial: Trial, round: Round, now: Moment) {
+        let sent = round.sent();
+        let depth = (1.0 - sent / trial.sent_before).max(TOO_MANY);
+        self.base = trial.after + trial.before.at_most(trial.after.calls);
+        self.doubt_at = now.time + (now.time - trial.began) * depth / DOUBT_COST;
+        if round.told || trial.is_repeat || self.waiters > FEW_WAITERS {
+            self.belief = Belief::Load { last_cut: self.rate.unwrap_or(sent) };
+            self.start_at(if round.told { 2.0 * sent } else { trial.sent_before }, depth, now);
+        } else {
+            self.lift();
+        }
     }
 
-    fn cut(&mut self, now: f64) {
-        (self.new_cut, self.cut_at, self.lag, self.round) = (true, now, 0.0, Round::at(now));
+    fn start_at(&mut self, rate: f64, step: f64, now: Moment) {
+        self.set_rate(rate, now);
+        (self.next_call, self.last_held_back) = (now.time, now.time);
+        (self.step, self.bad) = (step, Sample::default());
     }
 
-    fn set_rate(&mut self, rate: f64, now: f64) {
+    fn set_rate(&mut self, rate: f64, now: Moment) {
         // `min` turns a NaN into a number.
-        self.rate = Some(rate.min(self.stops.ceiling(now)).clamp(SLOWEST, FASTEST));
-    }
-}
-
-impl Round {
-    fn at(start: f64) -> Self {
-        Self { start, ..Self::default() }
+        self.rate = Some(rate.min(self.stops.ceiling(now.time)).clamp(SLOWEST, FASTEST));
     }
 }

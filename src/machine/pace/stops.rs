@@ -2,100 +2,128 @@
 //!
 //! A quota that answers with a hint, or a queue that overflows, gives no warning: all is well until
 //! nothing is. Such a stop is expensive. So when one follows another, the rate stays under a
-//! *ceiling* a little below the one that led to it, for ten times as long as the stop took, and
-//! rises ever faster after that. If the next stop comes no later for it, load was not the cause,
-//! and the next few stops set no ceiling.
+//! *ceiling* a little below the one that led to it. That holds for twelve times as long as the stop
+//! took, and rises ever faster after that. If the next stop comes no later for it, load was not the
+//! cause, and the next few stops set no ceiling.
 
-use crate::cause::Reason;
+use std::mem;
+
+use crate::{cause::Reason, machine::Counts};
 
 /// A stop this long after the last one, and after its ceiling, has nothing to do with it.
 const UNRELATED: f64 = 30.0;
-/// The ceiling as a share of the rate that led to a stop, and if that stop came quickly.
+/// The ceiling as a share of the rate that led to a stop.
 const A_LITTLE_UNDER: f64 = 0.92;
-const WELL_UNDER: f64 = 0.7;
-const SHORTEST_HOLD: f64 = 5.0;
-
-/// How a backoff began.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::machine) struct Stop {
-    pub(in crate::machine) reason: Reason,
-    /// Since the last recovery.
-    pub(in crate::machine) successes: u64,
-    /// Just before the stop.
-    pub(in crate::machine) success_rate: Option<f64>,
-}
+/// The ceiling holds for so many times the length of a stop, and ends after so many holds.
+const STOPS_PER_HOLD: f64 = 12.0;
+const HOLDS: f64 = 3.0;
+/// The fewest successes that give a rate.
+const FEWEST: f64 = 20.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Stops {
-    /// The stop that is going on, when it began, and the rate until then.
-    current: Option<(Stop, f64, Option<f64>)>,
-    resumed_at: Option<f64>,
-    ceiling: Option<Ceiling>,
+    /// Why the stop that is going on began, and when.
+    current: Option<(Reason, f64)>,
+    last: Option<Stop>,
+    /// Since the last stop: the best rate of successes over a stretch as long as that stop, and the
+    /// start and the successes of the stretch that is being counted.
+    best_rate: f64,
+    stretch: (f64, f64),
     /// How many more stops set no ceiling, and how many that were at first.
     excused: u32,
     last_excused: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Ceiling {
-    rate: f64,
+/// A stop that is over.
+#[derive(Clone, Copy, Debug, Default)]
+struct Stop {
+    hinted: bool,
+    /// Whether it followed another of its kind.
+    is_relapse: bool,
+    /// How long calls had passed before it, how long it took, and when it ended.
+    ran: f64,
+    stopped: f64,
+    ended: f64,
+    /// All calls until its end that have not failed.
+    taken: f64,
+    ceiling: Option<f64>,
     hold: f64,
-    /// How long calls had passed before the stop that set it.
-    lasted: f64,
 }
 
 impl Stops {
     pub(super) fn ceiling(&self, now: f64) -> f64 {
-        match (self.ceiling, self.resumed_at) {
-            (Some(Ceiling { rate, hold, .. }), Some(since)) if now - since < 3.0 * hold => {
-                rate * (1.0 + 0.1 * ((now - since) / hold).powi(3))
-            }
-            _ => f64::INFINITY,
+        let rising = |last: Stop| {
+            let holds = (now - last.ended) / last.hold;
+            Some(last.ceiling? * (0.1 * holds.powi(3)).exp()).filter(|_| holds < HOLDS)
+        };
+        self.last.and_then(rising).unwrap_or(f64::INFINITY)
+    }
+
+    pub(super) fn count(&mut self, successes: f64, now: f64) {
+        self.stretch.1 += successes;
+        let (start, successes) = self.stretch;
+        if self.last.is_some_and(|last| now - start >= last.stopped) && successes >= FEWEST {
+            self.best_rate = self.best_rate.max(successes / (now - start));
+            self.stretch = (now, 0.0);
         }
     }
 
-    pub(super) fn stop(&mut self, stop: Stop, rate: Option<f64>, now: f64) {
-        self.current = Some((stop, now, rate));
+    pub(super) fn stop(&mut self, reason: Reason, now: f64) {
+        self.current = Some((reason, now));
     }
 
-    /// The rate to start at, if there is a ceiling now.
-    pub(super) fn resume(&mut self, now: f64) -> Option<f64> {
-        let (last, resumed_at) = (self.ceiling.take(), self.resumed_at.replace(now)?);
-        let (stop, began, paced) = self.current.take()?;
-        let (lasted, stopped) = (began - resumed_at, now - began);
-        let hinted = matches!(stop.reason, Reason::Hint(_));
-        if stop.reason == Reason::Marked
-            || lasted > UNRELATED + 3.0 * last.map_or(0.0, |last| last.hold)
-        {
-            return None;
-        }
-        if !hinted {
-            let in_vain = |last: Ceiling| {
-                lasted < (1.2 * last.lasted).min(0.7 * last.hold) && lasted > stopped
-            };
-            if last.is_some_and(in_vain) {
-                self.last_excused = self.last_excused.saturating_mul(2).saturating_add(4);
-                self.excused = self.last_excused;
-            }
-            if self.excused > 0 {
-                self.excused -= 1;
-                return None;
-            }
-        }
-        let delivered = stop.success_rate.filter(|_| stop.successes >= 5);
-        let peak = match (paced, delivered) {
-            (Some(paced), Some(delivered)) if !hinted => paced.min(delivered),
-            (paced, delivered) => paced.or(delivered)?,
+    /// Ends a stop, and returns its ceiling if it sets one. `told` is whether its errors said that
+    /// they were about load, and `base` the share of errors that load is known not to cause.
+    pub(super) fn resume(
+        &mut self,
+        counts: Counts,
+        told: bool,
+        base: f64,
+        now: f64,
+    ) -> Option<f64> {
+        let (reason, began) = self.current.take()?;
+        let best_rate = mem::take(&mut self.best_rate);
+        self.stretch = (now, 0.0);
+        let last = self.last.unwrap_or_default();
+        let (hinted, ran) = (matches!(reason, Reason::Hint(_)), began - last.ended);
+        let mut this = Stop {
+            hinted,
+            is_relapse: self.last.is_some()
+                && last.hinted == hinted
+                && ran < UNRELATED + HOLDS * last.hold,
+            ran,
+            stopped: now - began,
+            ended: now,
+            taken: (counts.successes + counts.in_flight()) as f64,
+            ..Stop::default()
         };
-        // What got through on average, the stop included, is within the limit.
-        let average = (stop.successes + 1) as f64 / (now - resumed_at);
-        let under = if lasted < stopped && (hinted || last.is_some()) {
-            WELL_UNDER
-        } else {
-            A_LITTLE_UNDER
-        };
-        let rate = (peak * under).max(0.98 * average);
-        self.ceiling = Some(Ceiling { rate, hold: (10.0 * stopped).max(SHORTEST_HOLD), lasted });
-        Some(rate.min(2.0 * average))
+        let taken = (this.taken - last.taken).max(1.0);
+        // Chance stops a flaky dependency now and then, and a far longer outage is another matter.
+        let could_be_load = matches!(reason, Reason::Errors | Reason::Unanswered)
+            && (told || base < 0.2 && (last.is_relapse || taken >= FEWEST))
+            && this.stopped < 3.0 * last.stopped;
+        if this.is_relapse && (hinted || could_be_load && !self.excuse(last, this)) {
+            // The shorter the run, the less its rate says. A quota may have allowed a burst.
+            let trust = ran / (ran + this.stopped);
+            let under = if hinted { A_LITTLE_UNDER.min(trust.sqrt()) } else { A_LITTLE_UNDER };
+            let peak = best_rate.max(taken / ran.max(1e-3));
+            // What got through on average, the stop included, is surely within the limit.
+            let average = taken / (ran + this.stopped);
+            this.ceiling = Some((peak * under).max(0.98 * average) / (1.0 - base).max(0.01));
+            this.hold = STOPS_PER_HOLD * this.stopped * trust.max(0.25);
+        }
+        self.last = Some(this);
+        this.ceiling
+    }
+
+    fn excuse(&mut self, last: Stop, this: Stop) -> bool {
+        let came_no_later = this.ran < (1.2 * last.ran).min(0.7 * last.hold);
+        if came_no_later && this.ran > this.stopped {
+            self.last_excused = self.last_excused.saturating_mul(2).saturating_add(4);
+            self.excused = self.last_excused;
+        }
+        let is_excused = self.excused > 0;
+        self.excused -= u32::from(is_excused);
+        is_excused
     }
 }
