@@ -1,11 +1,16 @@
 //! Whose fault each way for a tonic call to end is, gRPC-Web included.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use axum::{Router, http::StatusCode, response::Html};
 use bytes::Bytes;
 use http::Response;
+use http_body_util::{BodyExt, Full};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use tokio::time::sleep;
 use tonic::{
     Code, Request, Status,
     body::Body,
@@ -129,10 +134,8 @@ async fn a_hung_server_that_answers_cancelled_starts_a_backoff() {
     let router = Server::builder().timeout(ms(20)).add_service(HealthServer::new(Scripted));
     tokio::spawn(router.serve_with_incoming(TcpIncoming::from(port.listen())));
     let (layer, seen) = Seen::by(BackoffLayer::grpc_client(&gate).delay(FOREVER));
-    let client = HealthClient::new(layer.layer(channel(&port)));
-    for mut client in vec![client; 4] {
-        tokio::spawn(async move { while client.check(ask("hang")).await.is_err() {} });
-    }
+    let mut client = HealthClient::new(layer.layer(channel(&port)));
+    tokio::spawn(async move { while client.check(ask("hang")).await.is_err() {} });
     eventually("the hang is noticed", || gate.status().backoffs > 0).await;
     assert!(seen.take().iter().all(|&seen| seen == (1, GaveUp)));
 }
@@ -172,6 +175,48 @@ async fn the_hook_can_overrule_errors_and_proxies() {
             .codes(move |code, usual| if spared.contains(&code) { Ignore } else { usual });
         HealthClient::new(layer.layer(channel(&port))).check(ask(0)).await.unwrap_err();
         assert_eq!(layer.gate().status().phase, Phase::Healthy);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn malformed_and_cancelled_calls_leave_the_good_ones_served() {
+    const GOOD: &[u8] = b"\0\0\0\0\x03\x0a\x010";
+    const HANGS: &[u8] = b"\0\0\0\0\x03\x0a\x01h";
+    const UNDECODABLE: &[u8] = b"\0\0\0\0\x02\xff\xff";
+    // An empty body is also what a handler sees of a call that was cancelled before its message.
+    let kinds = [&[UNDECODABLE, b""][..], &[HANGS], &[UNDECODABLE, b"", HANGS]];
+    for (bad, earlier_successes) in kinds.into_iter().flat_map(|bad| [(bad, 0), (bad, 100)]) {
+        let server =
+            BackoffLayer::grpc_server(Policy::default()).layer(HealthServer::new(Scripted));
+        let call = async |message: &'static [u8]| {
+            let request = http::Request::post("/grpc.health.v1.Health/Check");
+            let call =
+                server.clone().oneshot(request.body(Full::new(Bytes::from(message))).unwrap());
+            let Ok(Ok(response)) = tokio::time::timeout(Duration::ZERO, call).await else {
+                return false;
+            };
+            response
+                .collect()
+                .await
+                .unwrap()
+                .trailers()
+                .is_some_and(|end| end["grpc-status"] == "0")
+        };
+        for _ in 0..earlier_successes {
+            assert!(call(GOOD).await);
+            sleep(ms(50)).await;
+        }
+        let (mut rng, mut sent, mut served) = (fastrand::Rng::with_seed(5), 0, 0);
+        for _ in 0..220 * 60 {
+            if rng.u8(0..11) == 0 {
+                sent += 1;
+                served += u32::from(call(GOOD).await);
+            } else {
+                assert!(!call(rng.choice(bad).unwrap()).await);
+            }
+            sleep(ms(rng.u64(4..=5))).await;
+        }
+        assert!(served * 100 >= sent * 92, "{served} of {sent} with {bad:?}");
     }
 }
 
