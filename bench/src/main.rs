@@ -5,6 +5,7 @@ mod cost;
 mod fleet;
 mod outage;
 mod peers;
+mod quotas;
 #[path = "../../examples/fleet/redis_server.rs"]
 mod redis_server;
 mod report;
@@ -13,11 +14,12 @@ mod waiters;
 
 use std::env;
 
-const PARTS: [(&str, fn()); 5] = [
+const PARTS: [(&str, fn()); 6] = [
     ("cost", cost::run),
     ("waiters", waiters::run),
     ("server", server::run),
     ("outages", outage::run),
+    ("quotas", quotas::run),
     ("fleet", fleet::run),
 ];
 
