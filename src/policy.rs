@@ -92,7 +92,8 @@ impl Policy {
     }
 
     /// Draws each wait from `period..=period * (1 + jitter)`, slid down to fit under `max` and
-    /// never below `min`. A hint is lengthened by up to that share of its first ten seconds.
+    /// never below `min`. A hint is lengthened by up to that share of its quarter, or of 10 s
+    /// if that is less.
     ///
     /// # Panics
     ///

@@ -2,7 +2,7 @@
 
 pub(crate) use std::{
     sync::{Mutex, MutexGuard, atomic::AtomicU64},
-    thread_local,
+    thread_local as per_thread,
 };
 
 /// How many gates the directory lists, and how many threads count on rows of their own. Only the

@@ -109,3 +109,23 @@ fn dropped_gates_leave_nothing_behind() {
     cycle();
     assert_eq!(measure(|| (0..100).for_each(|_| cycle())).bytes_current, 0);
 }
+
+#[cfg(all(feature = "keyed", feature = "http"))]
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_a_slice_of_a_request_does_not_keep_the_request() {
+    use http::{HeaderValue, Request};
+    let layer = layer().keyed(|request: &Request<()>| request.headers().get("tenant").cloned());
+    let mut service = layer.layer(service_fn(|_| ready(Ok::<_, Infallible>(()))));
+    let counted = measure(|| {
+        for tenant in 0..10_000 {
+            let mut buffer = format!("{tenant:05}").into_bytes();
+            buffer.resize(100_000, 0);
+            let value =
+                HeaderValue::from_maybe_shared(bytes::Bytes::from(buffer).slice(..5)).unwrap();
+            now(service.call(Request::builder().header("tenant", value).body(()).unwrap()))
+                .unwrap();
+        }
+    });
+    assert_eq!(layer.gates().list().len(), 10_000);
+    assert!(counted.bytes_max < 20_000_000, "{counted:?}");
+}

@@ -3,8 +3,9 @@
 mod support;
 
 use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_util::MetricKindMask;
 use support::*;
-use tower_backoff::{Gate, keyed::Gates};
+use tower_backoff::{Gate, Policy, keyed::Gates};
 
 /// Starts recording on this thread; the closure gives the sorted samples that are not zero.
 fn record() -> impl Fn() -> Vec<String> {
@@ -65,4 +66,34 @@ async fn keys_add_up_under_their_parents_name() {
             r#"ungated_total{gate="hosts"} 1"#,
         ]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn pacing_shows_with_its_rate() {
+    let samples = record();
+    let gate = Gate::named("api", Policy::default().seed(1));
+    let _overload = Overload::start(&gate, 20, 100.0);
+    tokio::time::sleep(secs(30)).await;
+    let rate = format!(r#"rate{{gate="api"}} {}"#, gate.status().rate.unwrap());
+    assert!(
+        samples().contains(&rate)
+            && samples().contains(&r#"phase{gate="api",phase="pacing"} 1"#.into())
+    );
+}
+
+#[test]
+fn a_counter_that_the_exporter_has_dropped_as_idle_returns() {
+    let builder = PrometheusBuilder::new().idle_timeout(MetricKindMask::ALL, Some(ms(1)));
+    let recorder = builder.build_recorder();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let shows = || recorder.handle().render().contains(r#"rejections_total{gate="db"} 1"#);
+    let gate = Gate::named("db", strict());
+    gate.pause(FOREVER);
+    for _ in 0..2 {
+        gate.try_enter().unwrap_err();
+        assert!(shows());
+        while shows() {
+            std::thread::sleep(ms(2));
+        }
+    }
 }

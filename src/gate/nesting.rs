@@ -8,10 +8,10 @@ use std::{cell::RefCell, sync::Arc};
 use super::Gate;
 use crate::{
     machine::{Role, Ticket},
-    sync::thread_local,
+    sync::per_thread,
 };
 
-thread_local! {
+per_thread! {
     /// The address of each gate whose call is running, outermost first, with that call's ticket.
     static RUNNING: RefCell<Vec<(usize, Ticket)>> = const { RefCell::new(Vec::new()) };
 }

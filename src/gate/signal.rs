@@ -51,7 +51,9 @@ impl Gate {
         let (signal, machine) = (&self.0.signal, &state.machine);
         let needs_a_caller = state.events.is_due();
         match state.verdict(None, now) {
-            Verdict::Wait(Barrier { until, guess, backlog }) if !needs_a_caller => {
+            Verdict::Wait(Barrier { until, guess, backlog })
+                if !needs_a_caller && !machine.watches_rejections() =>
+            {
                 set(&signal.guess, nanos(guess.unwrap_or(Duration::MAX)));
                 set(&signal.backlog, nanos(backlog));
                 set(&signal.until, nanos(until));

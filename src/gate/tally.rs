@@ -12,7 +12,7 @@ use std::{
 use super::directory::Listing;
 use crate::{
     machine::Counts,
-    sync::{AtomicU64, COUNTING_THREADS, LISTED_GATES, array, global, thread_local},
+    sync::{AtomicU64, COUNTING_THREADS, LISTED_GATES, array, global, per_thread},
 };
 
 const SHARED_ROW: usize = COUNTING_THREADS;
@@ -47,10 +47,8 @@ global! { static TAKEN: [AtomicU64; COUNTING_THREADS] = array![AtomicU64::new(0)
 // How many of the rows have ever been taken.
 global! { static USED: AtomicU64 = AtomicU64::new(0); }
 
-thread_local! {
-    static ROW: Cell<usize> = const { Cell::new(NO_ROW) };
-    static LEASE: Lease = Lease::new();
-}
+per_thread! { static ROW: Cell<usize> = const { Cell::new(NO_ROW) }; }
+per_thread! { static LEASE: Lease = Lease::new(); }
 
 /// Holds a thread's rows, and leaves them with their counts to a later thread.
 struct Lease(usize);

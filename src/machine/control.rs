@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Counts, Machine, Stage, Time, outage::Evidence};
+use super::{Counts, Machine, Stage, Time, outage::Evidence, pace::Pacer};
 use crate::{Event, Policy, cause::Reason};
 
 /// An operator's act.
@@ -21,14 +21,15 @@ impl Machine {
                 self.paused_until = self.paused_until.max(Some(now.saturating_add(duration)));
                 self.events.push(Event::Paused { duration });
             }
-            Control::Resume => self.resume(false),
+            Control::Resume => self.resume(false, now),
             Control::Reset => self.reset(now),
             Control::SetPolicy(policy) => self.set_policy(policy.clone(), now),
         }
     }
 
-    pub(super) fn resume(&mut self, expired: bool) {
+    pub(super) fn resume(&mut self, expired: bool, now: Time) {
         if self.paused_until.take().is_some() {
+            self.pace(now, Pacer::end_pause);
             self.events.push(Event::Resumed { expired });
         }
     }

@@ -128,7 +128,7 @@ impl Machine {
             self.counts.in_flight() > 0 || new.calls > 0 && self.evidence.suspects_hang();
         (self.counts, self.waiters) = (counts, waiters);
         if self.paused_until.is_some_and(|until| until <= now) {
-            self.resume(true);
+            self.resume(true, now);
         }
         if self.pacer.is_some() {
             self.epochs.tick(now);
@@ -184,6 +184,11 @@ impl Machine {
     /// Whether an error that follows a success need only be counted, as it can't change anything.
     pub(crate) fn shrugs_off_stray_errors(&self) -> bool {
         self.policy.passes > 1 && self.period().is_zero() && self.evidence.errors_are_rare()
+    }
+
+    /// Whether a rejection can change something, and so must ask the machine.
+    pub(crate) fn watches_rejections(&self) -> bool {
+        !self.in_outage() && self.pacer.as_ref().is_some_and(|pacer| pacer.watches_rejections())
     }
 
     /// When the next probe may go, during an outage.

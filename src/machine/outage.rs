@@ -4,7 +4,8 @@
 //!
 //! - Not chance: the run is improbable at the recent share of errors.
 //! - Not calls in flight, as errors often return sooner than successes: the run covers most of the
-//!   calls admitted since it began.
+//!   calls admitted since it began. Before the first success, half of the calls that were in
+//!   flight when it began must have failed too.
 //! - Not one noisy caller: no success has come for as long as ten usually take.
 //!
 //! It is *hung* once more than `passes` callers have given up, and calls have been waiting for a
@@ -12,7 +13,7 @@
 
 use std::time::Duration;
 
-use super::{Counts, Time};
+use super::{Counts, Flag, Stamp, Ticket, Time};
 
 /// A run is improbable if its chance is below e^-14, about one in a million.
 const IMPROBABLE: f64 = 14.0;
@@ -31,6 +32,9 @@ pub(super) struct Evidence {
     run: u64,
     run_calls: u64,
     run_began: Time,
+    /// The other calls that were in flight then, less two for each that has failed since.
+    unexplained: i64,
+    first_of_run: Stamp,
     last_error: Time,
     /// Connections that broke in this run and have not been made again. Making one again is a
     /// success that doesn't end the run, or a server that accepts and drops would look flaky.
@@ -79,13 +83,20 @@ impl Evidence {
         self.successes += successes;
     }
 
+    /// The error of a call, while so many others are in flight. Calls get `stamp` from now on.
+    pub(super) fn fail_call(&mut self, ticket: Ticket, in_flight: u64, stamp: Stamp, now: Time) {
+        self.fail(ticket.has(Flag::Established), now);
+        if self.run == 1 {
+            (self.run_began, self.first_of_run, self.unexplained) = (now, stamp, in_flight as i64);
+        } else if ticket.stamp() < self.first_of_run {
+            self.unexplained -= 2;
+        }
+    }
+
     /// `broke` tells that the call was a connection which had been established.
     pub(super) fn fail(&mut self, broke: bool, now: Time) {
         if broke && now.saturating_sub(self.last_error) >= SILENCE {
             (self.run, self.run_calls, self.broken) = (0, 0, 0);
-        }
-        if self.run == 0 {
-            self.run_began = now;
         }
         self.broken += u64::from(broke);
         self.run += 1;
@@ -93,12 +104,12 @@ impl Evidence {
     }
 
     /// `usual_share` is a share of errors that is known from elsewhere.
-    pub(super) fn is_dead(&self, passes: u32, in_flight: u64, usual_share: f64, now: Time) -> bool {
+    pub(super) fn is_dead(&self, passes: u32, usual_share: f64, now: Time) -> bool {
         let run = self.run as f64;
         let share = self.error_share().max(usual_share).clamp(1e-7, 0.95);
         // Until the first success, nothing tells how long the calls in flight may take.
         let awaits_first_success =
-            self.successes == 0 && 2 * self.run < in_flight && now - self.run_began < SILENCE;
+            self.successes == 0 && self.unexplained > 0 && now - self.run_began < 5 * SILENCE;
         // The usual gap includes any time in which nobody called, so it may be far too long.
         let longest = if self.run < LONG_RUN { 5 * SILENCE } else { SILENCE };
         let silence = self.success_rate().map_or(0.0, |rate| USUAL_SUCCESSES / rate);

@@ -80,16 +80,16 @@ impl Machine {
 
     /// An error while calls pass. It may mean an outage, too much load, or nothing.
     fn judge_error(&mut self, ticket: Ticket, hint: Option<Duration>, told: bool, now: Time) {
-        self.evidence.fail(ticket.has(Flag::Established), now);
+        self.epochs.tick(now);
+        self.evidence.fail_call(ticket, self.counts.in_flight(), self.epochs.stamp(), now);
         self.schedule.calm_since = now;
         // Every connection breaks in the end, however slowly they are made, so that sets no pace.
         let is_break = ticket.has(Flag::Established) && !told;
-        let (passes, in_flight) = (self.policy.passes, self.counts.in_flight());
         let usual_share = self.pacer.as_ref().map_or(0.0, |pacer| pacer.usual_error_share());
         if self.policy.is_strict()
             || hint.is_some()
             || self.is_unproven_probe(ticket)
-            || self.evidence.is_dead(passes, in_flight, usual_share, now)
+            || self.evidence.is_dead(self.policy.passes, usual_share, now)
         {
             let reason = if is_break { Reason::Broken } else { Reason::Errors };
             self.start_backoff(hint.map_or(reason, Reason::Hint), now);

@@ -7,7 +7,7 @@ use crate::Policy;
 
 /// How long a strict gate waits for a probe's answer, unless its policy says.
 const STRICT_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The part of a hint that jitter applies to. More would hold calls back for no gain.
+/// Jitter applies to a quarter of a hint, up to this much. More would hold calls back for no gain.
 const JITTERED_HINT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
@@ -47,7 +47,8 @@ impl Policy {
 
     /// Jitter only lengthens a hint.
     pub(super) fn jittered_hint(&self, hint: Duration, draw: f64) -> Duration {
-        hint.saturating_add(scale(hint.min(JITTERED_HINT), self.jitter * draw)).min(self.hint_limit)
+        hint.saturating_add(scale((hint / 4).min(JITTERED_HINT), self.jitter * draw))
+            .min(self.hint_limit)
     }
 
     /// As much of a hint as is obeyed, unless that is nothing.

@@ -10,6 +10,8 @@ const TARGET: &str = "tower_backoff";
 /// The gates of keys write no more lines than this between them.
 const KEY_LINES_PER_SECOND: u32 = 5;
 
+const LONG_STOP: Duration = Duration::from_secs(5);
+
 struct Log {
     made_at: &'static Location<'static>,
     key_lines: Mutex<Budget>,
@@ -39,12 +41,16 @@ impl Plugin for Log {
         let (name, cause) = (self.name(gate), cause.as_deref());
         let (is_key, now, gate) = (gate.plugin::<Self>().is_none(), gate.now(), &*name);
 
-        // Stops are how the pacer finds some limits, and its own lines tell of that trouble.
+        // Short stops are how the pacer finds some limits, and its own lines tell of that trouble.
+        let is_routine = |length: Duration| is_paced && length < LONG_STOP;
         match event {
             Event::BackingOff { period, wait, failures, grew }
-                if !grew || is_paced && period < LONG =>
+                if is_routine(lasted.saturating_add(wait)) || !grew && !is_routine(lasted) =>
             {
                 return debug!(target: TARGET, gate, ?period, ?wait, failures, dry_run, "still backing off");
+            }
+            Event::Recovered { period } if is_routine(lasted) => {
+                return debug!(target: TARGET, gate, ?period, dry_run, "recovered, at a pace");
             }
             _ => {}
         }
@@ -83,8 +89,6 @@ impl Plugin for Log {
         }
     }
 }
-
-const LONG: Duration = Duration::from_secs(2);
 
 impl Log {
     /// The name of the gate, or of one of its keys, with a place in the source if it has none.

@@ -183,3 +183,16 @@ fn a_success_ends_a_run_of_failures_even_with_no_pass_to_earn() {
     gate.try_enter().unwrap().succeed();
     assert_eq!(gate.status().failures, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_resume_and_reset_shorten_a_pause() {
+    for long in [secs(60), FOREVER] {
+        let gate = Gate::new(strict());
+        gate.pause(long);
+        gate.pause(ms(10));
+        gate.set_policy(Policy::default());
+        gate.mark_success();
+        sleep(secs(59)).await;
+        assert!(!gate.can_run());
+    }
+}

@@ -1,12 +1,13 @@
 //! Listeners.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Barrier, Mutex},
     thread,
+    time::Duration,
 };
 
 use tokio::time::sleep;
-use tower_backoff::{Event, Gate, Phase};
+use tower_backoff::{Event, Gate, Outcome, Phase, Policy};
 
 use crate::support::*;
 
@@ -91,6 +92,8 @@ fn events_from_many_threads_keep_their_order() {
             });
         }
     });
+    // Each look at the gate delivers a few that were left.
+    (0..2000).for_each(|_| drop(gate.status()));
     let mut failures_so_far = 0;
     for event in events.lock().unwrap().iter() {
         failures_so_far = match *event {
@@ -120,4 +123,32 @@ async fn only_the_current_probe_is_announced_as_abandoned() {
     current.succeed();
     drop(gate.enter().await);
     assert_eq!(*events.lock().unwrap(), [Event::Probing, Event::Probing, Event::Recovering]);
+}
+
+#[test]
+fn no_caller_delivers_more_than_a_few_events_and_a_flood_of_probes_does_not_queue() {
+    let gate = Gate::new(Policy::strict(Duration::from_nanos(1), Duration::from_nanos(1)));
+    let (stuck, heard) = (Arc::new(Barrier::new(2)), Arc::new(Mutex::new(Vec::new())));
+    let (barrier, sink) = (Arc::clone(&stuck), Arc::clone(&heard));
+    gate.on_event(move |_, event| {
+        if let Event::BackingOff { .. } = event {
+            barrier.wait();
+            barrier.wait();
+        }
+        sink.lock().unwrap().push(event);
+    });
+    thread::scope(|scope| {
+        scope.spawn(|| gate.mark_fail());
+        stuck.wait();
+        while gate.status().probes < 10_000 {
+            _ = gate.try_enter().map(|probe| probe.report(Outcome::Ignore));
+        }
+        gate.mark_success();
+        stuck.wait();
+    });
+    assert_eq!(heard.lock().unwrap().len(), 8);
+    // Healthy calls deliver the rest.
+    (0..10).for_each(|_| gate.try_enter().unwrap().succeed());
+    let heard = heard.lock().unwrap();
+    assert!(heard.len() < 40 && matches!(heard.last(), Some(Event::Recovered { .. })), "{heard:?}");
 }

@@ -1,7 +1,8 @@
 //! One gate per key.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Barrier, Mutex},
+    thread,
     time::Duration,
 };
 
@@ -268,4 +269,79 @@ fn a_parent_has_one_live_table_for_each_type_of_key() {
     let (numbers, _letters) = (Gates::new(&parent), Gates::<char>::new(&parent));
     numbers.get(&2_u32).mark_fail();
     assert_eq!(keys(&Gates::new(&parent)), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_pause_of_the_parent_ends_no_longer_one() {
+    let gates = Gates::new(strict());
+    gates.get(&0).pause(FOREVER);
+    gates.parent().pause(ms(10));
+    sleep(secs(1)).await;
+    assert!(!gates.get(&0).can_run() && gates.get(&1).can_run());
+}
+
+#[test]
+fn a_pause_has_reached_the_keys_while_another_thread_delivers_events() {
+    let (gates, stuck) = (Gates::new(strict()), Arc::new(Barrier::new(2)));
+    let (key, barrier) = (gates.get(&0), Arc::clone(&stuck));
+    gates.parent().on_event(move |_, event| {
+        if event == Event::Reset {
+            barrier.wait();
+            barrier.wait();
+        }
+    });
+    let could_run = thread::scope(|scope| {
+        scope.spawn(|| gates.parent().reset());
+        stuck.wait();
+        gates.parent().pause(FOREVER);
+        let could_run = key.can_run();
+        stuck.wait();
+        could_run
+    });
+    assert!(!could_run);
+}
+
+#[tokio::test(start_paused = true)]
+async fn layers_share_their_keys_only_if_they_have_the_same_function() {
+    type Request = (&'static str, &'static str);
+    let gate = Gate::new(strict());
+    let layer = || BackoffLayer::with_gate(&gate);
+    let by_host = || layer().keyed(|request: &Request| request.0.to_owned());
+    let by_part = |first: bool| {
+        layer().keyed(move |request: &Request| if first { request.0 } else { request.1 }.to_owned())
+    };
+    let hosts = by_host();
+    hosts.gates().get("acme").mark_fail();
+    assert!(!by_host().gates().get("acme").can_run());
+    assert!(layer().keyed(|request: &Request| request.1.to_owned()).gates().get("acme").can_run());
+    let firsts = by_part(true);
+    firsts.gates().get("acme").mark_fail();
+    assert!(by_part(false).gates().get("acme").can_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_with_a_policy_or_a_listener_of_its_own_is_kept() {
+    let gates = Gates::new(tolerant().max_keys(10));
+    gates.get(&0).set_policy(strict());
+    let events = record_events(&gates.get(&1));
+    sleep(secs(3600)).await;
+    (100..1000).for_each(|key| drop(gates.get(&key)));
+    gates.get(&1).mark_fail();
+    assert_eq!((gates.get(&0).policy(), events.lock().unwrap().len()), (strict(), 1));
+}
+
+#[test]
+fn a_key_has_a_limit_on_its_length_and_on_its_name() {
+    let gates = Gates::<String>::new(Gate::named("tenants", strict()));
+    let long = gates.get(&"k".repeat(1000));
+    assert!(long.name().len() <= "tenants[]".len() + 128 && long.name().ends_with("k…]"));
+    gates.get(&"k".repeat(1 << 20)).mark_fail();
+    assert_eq!((gates.list().len(), gates.ungated()), (1, 1));
+}
+
+#[test]
+fn a_keyed_service_gives_access_to_its_inner_one() {
+    let mut service = tower::Layer::layer(&layer().keyed(|_: &Order| 0), 1);
+    *service.get_mut() += 1;
+    assert_eq!((*service.get_ref(), service.into_inner()), (2, 2));
 }

@@ -11,6 +11,9 @@ mod events;
 mod hints;
 #[cfg(feature = "keyed")]
 mod keyed;
+mod line;
+mod nesting;
+mod pacing;
 mod probes;
 mod properties;
 mod recovery;
@@ -18,4 +21,5 @@ mod run;
 mod schedule;
 mod service;
 mod stacks;
+mod tolerance;
 mod waves;

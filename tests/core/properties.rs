@@ -56,6 +56,7 @@ fn any_policy(rng: &mut Rng) -> Policy {
         .factor(pick(&[10, 15, 20, 1000]) as f64 / 10.0)
         .jitter(pick(&[0, 2, 10]) as f64 / 10.0)
         .passes(pick(&[0, 1, 10]) as u32)
+        .pace(pick(&[0, 1, 1]) == 1)
         .probe_timeout(ms(pick(&[0, 1000, 10_000])))
         .hint_limit(ms(pick(&[0, HINT_LIMIT.as_millis() as u64])))
         .slow_start(pick(&[0, 0, 3, 20]) as u32)
@@ -132,4 +133,58 @@ async fn in_any_history_the_period_stays_in_bounds_and_a_healed_dependency_is_re
         drop(handles);
         assert_eq!(gate.status().waiters, 0, "seed {seed}");
     }
+}
+
+/// Bursts of calls in random trouble, at speeds from nanoseconds to hours apart.
+#[tokio::test(start_paused = true)]
+async fn in_any_traffic_a_hint_holds_a_rate_is_a_number_and_health_returns() {
+    let mut paced = 0;
+    for seed in 0..150 {
+        let mut rng = Rng::with_seed(seed);
+        let gate =
+            Gate::new(Policy::default().seed(seed).slow_start(rng.choice([0, 0, 50]).unwrap()));
+        let (mut in_flight, mut hinted_until) = (Vec::new(), Instant::now());
+        for _ in 0..12 {
+            let (errors, burst) =
+                (rng.choice([0.0, 0.2, 0.5, 0.95, 1.0]).unwrap(), rng.usize(1..20));
+            let gap = Duration::from_nanos(
+                rng.choice([0, 1, 1 << 20, 1 << 23, 1 << 27, 1 << 42]).unwrap(),
+            );
+            for _ in 0..40 {
+                let before = in_flight.len();
+                in_flight.extend((0..burst).filter_map(|_| gate.try_enter().ok()));
+                assert!(in_flight.len() == before || Instant::now() >= hinted_until, "seed {seed}");
+                advance(gap).await;
+                for call in in_flight.drain(..rng.usize(0..=in_flight.len())) {
+                    let hint = ms(rng.u64(0..3000));
+                    let outcome = match rng.u8(0..200) {
+                        _ if rng.f64() >= errors => Outcome::Success,
+                        0 => Outcome::RetryAfter(hint),
+                        1 => Outcome::QuotaSpent(hint),
+                        2..10 => Outcome::GaveUp,
+                        10..20 => Outcome::Ignore,
+                        20..80 => Outcome::Overloaded,
+                        _ => Outcome::Failure,
+                    };
+                    if let Outcome::RetryAfter(_) | Outcome::QuotaSpent(_) = outcome {
+                        hinted_until = hinted_until.max(Instant::now() + hint);
+                    }
+                    call.report(outcome);
+                }
+                let rate = gate.status().rate;
+                assert!(
+                    rate.is_none_or(|rate| rate.is_normal() && rate > 0.0),
+                    "seed {seed}: {rate:?}"
+                );
+                paced += usize::from(rate.is_some());
+            }
+        }
+        let start = Instant::now();
+        while gate.status().phase != Phase::Healthy {
+            gate.enter().await.succeed();
+            advance(ms(20)).await;
+            assert!(start.elapsed() < secs(480), "seed {seed}: {:?}", gate.status());
+        }
+    }
+    assert!(paced > 1000, "{paced}");
 }

@@ -251,3 +251,16 @@ fn a_bad_value_is_named() {
     }
     assert_eq!(Policy::default(), Policy::tolerant(ms(100), secs(2)));
 }
+
+#[test]
+fn a_policy_is_read_back_and_its_bounds_push_each_other() {
+    let bounds = |policy: Policy| (policy.get_min(), policy.get_max());
+    assert_eq!(bounds(Policy::default().min(secs(5))), (secs(5), secs(5)));
+    assert_eq!(bounds(Policy::default().min(secs(5)).max(secs(60))), (secs(5), secs(60)));
+    assert_eq!(bounds(Policy::default().max(ms(50)).min(ms(10))), (ms(10), ms(50)));
+    let policy = strict().probe_timeout(secs(1)).pace(false);
+    assert_eq!(
+        (policy.get_passes(), policy.get_probe_timeout(), policy.get_pace()),
+        (0, Some(secs(1)), false)
+    );
+}

@@ -1,10 +1,14 @@
 //! Tower's contract, and the two hooks.
 
-use std::{cell::Cell, future::ready, io, task::Poll};
+use std::{cell::Cell, future::ready, io, panic::AssertUnwindSafe, sync::Arc, task::Poll};
+
+use futures_util::FutureExt;
 
 use tokio::time::sleep;
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_backoff::{Backoff, BackoffLayer, Gate, Outcome, Permit, Phase, Rejected};
+use tower_backoff::{
+    Backoff, BackoffLayer, Classify, Gate, Outcome, Permit, Phase, Reject, Rejected,
+};
 
 use crate::support::{Order::*, *};
 
@@ -229,4 +233,117 @@ async fn oneshot_is_send_around_box_errors() {
         hooked.oneshot(Succeed).await
     });
     calls.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_decided_at_call() {
+    for recovered in [true, false] {
+        let service = layer().layer(Dependency::default());
+        service.gate().mark_fail();
+        let mut workers = vec![service; 32];
+        assert!(workers.iter_mut().all(|worker| poll_once(worker).is_ready()));
+        sleep(secs(3600)).await;
+        if recovered {
+            workers[0].gate().mark_success();
+        }
+        for worker in &mut workers {
+            worker.call(Succeed).await.unwrap();
+        }
+        assert_eq!(workers[0].get_ref().polls(), 32, "each call had a ready inner service");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_refusal_stands_if_the_inner_service_is_not_ready() {
+    for (readiness, phase) in
+        [(Readiness::Stuck, Phase::Healthy), (Readiness::Broken, Phase::BackingOff)]
+    {
+        let mut service = layer().layer(Dependency::default());
+        service.gate().mark_fail();
+        service.ready().await.unwrap();
+        service.gate().mark_success();
+        service.get_ref().set(readiness);
+        assert!(rejection(service.call(Succeed).await).is_some());
+        assert_eq!((service.get_ref().calls(), service.gate().status().phase), (0, phase));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_is_a_failure_and_reaches_the_caller() {
+    for order in [Panic, PanicInCall] {
+        let service = Backoff::new(Dependency::default(), strict());
+        let call = AssertUnwindSafe(service.clone().oneshot(order)).catch_unwind();
+        assert!(call.await.is_err());
+        let status = service.gate().status();
+        assert_eq!(
+            (status.phase, status.cause.unwrap()),
+            (Phase::BackingOff, "the call panicked".into())
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_own_panic_is_no_failure() {
+    let mut service = layer().layer(Dependency::default());
+    let caller = async {
+        let _in_flight = service.ready().await.unwrap().call(Hang);
+        panic_quietly()
+    };
+    assert!(AssertUnwindSafe(caller).catch_unwind().await.is_err());
+    assert_eq!(service.gate().status().phase, Phase::Healthy);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_may_be_a_named_type_or_a_closure_that_captures() {
+    #[derive(Clone)]
+    struct Above(u16);
+
+    impl<E> Classify<u16, E> for Above {
+        type Response = u16;
+
+        fn classify(&self, result: &Result<u16, E>, permit: Permit) -> Option<Permit> {
+            if result.as_ref().is_ok_and(|&code| code <= self.0) {
+                permit.succeed()
+            } else {
+                permit.fail()
+            }
+            None
+        }
+
+        fn wrap(&self, response: u16, _: Option<Permit>) -> u16 {
+            response
+        }
+    }
+
+    impl<Request, E> Reject<Request, u16, E> for Above {
+        type Answer = Result<u16, E>;
+
+        fn reject(&self, _: Rejected, _: Request) -> Self::Answer {
+            Ok(self.0)
+        }
+    }
+
+    let (echo, limit) = (service_fn(async |code: u16| Ok::<_, io::Error>(code)), Arc::new(499));
+    let named: Backoff<_, Above> =
+        layer().classify_with(Above(499)).reject_with(Above(499)).layer(echo);
+    let capturing = layer()
+        .classify(|result| {
+            if *result.as_ref().unwrap() <= *limit { Outcome::Success } else { Outcome::Failure }
+        })
+        .reject(|_, _| Ok(*limit))
+        .layer(echo);
+    for (request, response) in [(200, 200), (500, 500), (200, 499)] {
+        assert_eq!(named.clone().oneshot(request).await.unwrap(), response);
+        assert_eq!(capturing.clone().oneshot(request).await.unwrap(), response);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_failure_of_the_only_handle_is_heard() {
+    let layer = layer();
+    let (events, service) = (record_events(layer.gate()), layer.layer(Dependency::default()));
+    drop(layer);
+    service.oneshot(FailAfter(ms(10))).await.unwrap_err();
+    assert_eq!(events.lock().unwrap().len(), 1);
+    assert_eq!(Arc::strong_count(&events), 1, "and then the gate is freed");
 }

@@ -3,6 +3,7 @@
 use std::{
     future::{Ready, ready},
     io,
+    time::Duration,
 };
 
 use futures_util::future::join_all;
@@ -12,13 +13,14 @@ use tower::{
     balance::p2c::Balance,
     buffer::Buffer,
     discover::ServiceList,
+    filter::FilterLayer,
     limit::ConcurrencyLimit,
     load::Constant,
     load_shed::{LoadShed, error::Overloaded},
     retry::{self, Retry},
     timeout::{Timeout, error::Elapsed},
 };
-use tower_backoff::Phase;
+use tower_backoff::{BackoffLayer, Phase};
 
 use crate::support::{Order::*, *};
 
@@ -168,4 +170,76 @@ async fn a_stopped_handle_gives_back_its_inner_permit() {
         timeout(secs(1), send(&mut clone, Succeed)).await.expect("the probe hangs").unwrap();
         std::mem::swap(&mut original, &mut clone);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn separately_wrapped_handles_do_not_strand_the_probe() {
+    for layer in both_modes() {
+        let limit = ConcurrencyLimit::new(Dependency::default(), 1);
+        let [mut ready, mut queued, mut prober] = [(); 3].map(|()| layer.layer(limit.clone()));
+        ready.ready().await.unwrap();
+        assert!(poll_once(&mut queued).is_pending());
+        layer.gate().mark_fail();
+        _ = ready.call(Fail).await;
+        _ = send(&mut queued, Fail).await;
+        sleep(MAX).await;
+        timeout(secs(1), send(&mut prober, Succeed)).await.expect("the probe hangs").unwrap();
+    }
+}
+
+/// 200 callers who wait up to 15 s, before a dead dependency that takes one call at a time. Returns
+/// the calls that reached it, and when the last caller was answered.
+async fn queue_before_an_outage<S>(
+    stack: impl Fn(BackoffLayer, ConcurrencyLimit<Dependency>) -> S,
+) -> (usize, Duration)
+where
+    S: Service<Order, Error = BoxError, Response = (), Future: Send> + Clone + Send + 'static,
+{
+    let (dependency, start) = (Dependency::default(), Instant::now());
+    let service = stack(layer().delay(secs(15)), ConcurrencyLimit::new(dependency.clone(), 1));
+    join_all((0..200).map(|_| tokio::spawn(service.clone().oneshot(FailAfter(ms(10)))))).await;
+    (dependency.calls(), start.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_buffer_of_one_inside_neither_drains_into_an_outage_nor_outlasts_max_wait() {
+    let (calls, _) =
+        queue_before_an_outage(|layer, inner| layer.layer(Buffer::new(inner, 1000))).await;
+    assert_eq!(calls, 200);
+    let (_, took) =
+        queue_before_an_outage(|layer, inner| Buffer::new(layer.layer(inner), 1000)).await;
+    assert!(took > secs(600), "{took:?}");
+    let (calls, took) =
+        queue_before_an_outage(|layer, inner| layer.layer(Buffer::new(inner, 1))).await;
+    assert!(calls <= 10 && took <= secs(16), "{calls} calls in {took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_outside_does_not_cover_the_wait_but_max_wait_does() {
+    for (max_wait, waited) in [(FOREVER, secs(60)), (secs(1), secs(0))] {
+        let (layer, start) = (layer().delay(max_wait), Instant::now());
+        layer.gate().pause(secs(60));
+        _ = Timeout::new(layer.layer(Dependency::default()), secs(1)).oneshot(Succeed).await;
+        assert_eq!(start.elapsed(), waited);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_of_credentials_counts_only_if_it_is_inside() {
+    let refuse = || FilterLayer::new(|_: Order| Err::<Order, _>("who are you?"));
+    let (outside, inside) = (layer(), layer());
+    refuse().layer(outside.layer(Dependency::default())).oneshot(Succeed).await.unwrap_err();
+    inside.layer(refuse().layer(Dependency::default())).oneshot(Succeed).await.unwrap_err();
+    assert!(outside.gate().can_run() && !inside.gate().can_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_health_check_behind_the_layer_is_rejected_and_then_hides_the_outage() {
+    let layer = layer();
+    let mut health = layer.layer(Dependency::default());
+    layer.layer(Dependency::default()).oneshot(Fail).await.unwrap_err();
+    assert!(rejection(send(&mut health, Succeed).await).is_some());
+    sleep(MIN).await;
+    send(&mut health, Succeed).await.unwrap();
+    assert_eq!(layer.gate().status().phase, Phase::Healthy);
 }

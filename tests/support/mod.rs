@@ -17,6 +17,11 @@ use tokio::time::{Instant, sleep};
 use tower::{BoxError, Service, ServiceExt};
 use tower_backoff::{BackoffLayer, Event, Gate, Policy, Rejected};
 
+mod overload;
+
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub use self::overload::Overload;
+
 pub const MIN: Duration = ms(250);
 pub const MAX: Duration = secs(4);
 pub const FOREVER: Duration = Duration::MAX;

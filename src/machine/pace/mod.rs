@@ -58,8 +58,11 @@ const SLACK_TIME: f64 = 0.25;
 const SLACK_CALLS: f64 = 3.0;
 /// Pacing ends once it has held nobody back for so many turns, and from a second to a minute.
 const IDLE_CALLS: f64 = 20.0;
+const LONG: f64 = 60.0;
 /// So many waiters may leave a backoff at once. If there are more, so many leave in the first round.
 const FEW_WAITERS: usize = 32;
+/// So many wait at most where one caller alone keeps asking for more.
+const ONE_NOISY_CALLER: usize = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
@@ -80,7 +83,9 @@ pub(super) struct Pacer {
 
     belief: Belief,
     base: Sample,
+    /// The base is doubted after this time, and after so many more calls.
     doubt_at: f64,
+    calls_until_doubt: f64,
     stops: Stops,
 }
 
@@ -121,25 +126,36 @@ impl Pacer {
         }
     }
 
+    /// Whether rejections must be told as they happen.
+    pub(super) fn watches_rejections(&self) -> bool {
+        matches!(self.belief, Belief::Testing(trial) if trial.was_open)
+    }
+
     pub(super) fn lift(&mut self) {
         (self.rate, self.belief, self.slack) = (None, Belief::Unknown, 0.0);
     }
 
     pub(super) fn count(&mut self, new: Counts, waiters: usize, now: Moment) {
         self.round.count(new);
+        self.calls_until_doubt -= new.calls as f64;
         self.stops.count(new.successes as f64, now.time);
-        if mem::replace(&mut self.waiters, waiters) + waiters > 0 || new.rejections > 0 {
+        self.waiters = waiters;
+        if waiters > 0 || new.rejections > 0 {
             self.last_held_back = now.time;
         }
-        if let Belief::Testing(trial) = &mut self.belief
-            && trial.is_overrun(new.rejections as f64, waiters as f64, now.time)
-        {
-            self.lift();
-            self.release(waiters, now);
-        }
-        let turns = if matches!(self.belief, Belief::Testing(_)) { 10.0 } else { 1.0 } * IDLE_CALLS;
-        let idle = |rate: f64| (turns / rate + self.slack).clamp(1.0, 60.0);
-        if self.rate.is_some_and(|rate| now.time - self.last_held_back > idle(rate)) {
+        let Some(rate) = self.rate else { return };
+        let is_idle = |turns: f64| {
+            now.time - self.last_held_back > (turns / rate + self.slack).clamp(1.0, LONG)
+        };
+        if let Belief::Testing(mut trial) = self.belief {
+            trial.held_back += new.rejections as f64;
+            self.belief = Belief::Testing(trial);
+            if trial.is_overrun(waiters, now.time) || is_idle(10.0 * IDLE_CALLS) {
+                self.set_base(trial.before, trial, 1.0, now);
+                self.lift();
+                self.release(waiters, now);
+            }
+        } else if is_idle(IDLE_CALLS) {
             self.lift();
         }
     }
@@ -166,6 +182,11 @@ impl Pacer {
         self.round = self.round.next(now);
     }
 
+    /// The time of a pause says nothing of the rate, and leaves no turns to make up for.
+    pub(super) fn end_pause(&mut self, now: Moment) {
+        (self.round, self.next_call) = (self.round.next(now), now.time);
+    }
+
     /// The backoff is over.
     pub(super) fn resume(&mut self, counts: Counts, now: Moment) {
         let base = mem::take(&mut self.base);
@@ -190,7 +211,9 @@ impl Pacer {
 
     fn end_round_if_over(&mut self, now: Moment) {
         let base = self.base.error_share();
+        let is_slow = self.rate.is_some() && now.time - self.round.start.time > LONG / 6.0;
         let calls = match self.belief {
+            _ if is_slow && self.round.sample.errors == 0.0 => HANDFUL,
             Belief::Testing(trial) => trial.calls_needed(),
             _ if self.rate.is_none() || self.step < 0.5 => ROUND_CALLS * (1.0 + 5.0 * base),
             _ if self.round.sample.errors == 0.0 => HANDFUL,
@@ -221,7 +244,7 @@ impl Pacer {
         let (sample, above) = (round.sample, round.sample.above(self.base));
         let is_clean = above < 1.0 || sample.beyond(self.base) < TOO_MANY / 4.0;
         self.bad = Sample::default();
-        if now.time > self.doubt_at || above < -1.5 * CLEAR {
+        if now.time > self.doubt_at && self.calls_until_doubt < 0.0 || above < -1.5 * CLEAR {
             self.base = Sample::default();
         } else if (1.0..1000.0).contains(&self.base.calls) && (is_clean || self.rate.is_none()) {
             self.base = self.base + sample;
@@ -236,7 +259,11 @@ impl Pacer {
         let was_bad = self.bad.calls > 0.0;
         self.bad = self.bad.at_most(10.0 * ROUND_CALLS) + round.sample;
         let is_clear = self.bad.above(self.base) > 1.3 * CLEAR && self.bad.errors >= 2.0 * HANDFUL;
-        if !was_bad || !is_clear || self.taken.0 == 0.0 {
+        if !was_bad
+            || !is_clear
+            || self.taken.0 == 0.0
+            || self.rate.is_none() && round.length() > LONG
+        {
             return;
         }
         if round.told {
@@ -281,7 +308,18 @@ impl Pacer {
 
     fn judge_cut(&mut self, trial: Trial, round: Round, now: Moment) {
         let (trial, sent) = (Trial { after: trial.after + round.sample, ..trial }, round.sent());
+        let lost = trial.successes_lost(sent);
         match trial.verdict(round.told) {
+            // One caller who retries a bad request at once fails less for being held back, but the
+            // others then wait behind it.
+            Verdict::Helped
+                if lost > TOO_MANY
+                    && (1..=ONE_NOISY_CALLER).contains(&self.waiters)
+                    && trial.was_open =>
+            {
+                self.set_base(trial.before, trial, lost, now);
+                self.lift();
+            }
             Verdict::Open => self.belief = Belief::Testing(trial),
             Verdict::Helped => {
                 self.belief = Belief::Load { last_cut: self.rate.unwrap_or(sent) };
@@ -302,14 +340,20 @@ impl Pacer {
     fn undo_cut(&mut self, trial: Trial, round: Round, now: Moment) {
         let sent = round.sent();
         let depth = (1.0 - sent / trial.sent_before).max(TOO_MANY);
-        self.base = trial.after + trial.before.at_most(trial.after.calls);
-        self.doubt_at = now.time + (now.time - trial.began) * depth / DOUBT_COST;
+        self.set_base(trial.after + trial.before.at_most(trial.after.calls), trial, depth, now);
         if round.told || trial.is_repeat || self.waiters > FEW_WAITERS {
             self.belief = Belief::Load { last_cut: self.rate.unwrap_or(sent) };
             self.start_at(if round.told { 2.0 * sent } else { trial.sent_before }, depth, now);
         } else {
             self.lift();
         }
+    }
+
+    /// `lost` is the share of successes that the trial cost while it lasted.
+    fn set_base(&mut self, base: Sample, trial: Trial, lost: f64, now: Moment) {
+        self.base = base;
+        self.doubt_at = now.time + (now.time - trial.began) * lost / DOUBT_COST;
+        self.calls_until_doubt = trial.held_back * lost * (1.0 - base.error_share()) / DOUBT_COST;
     }
 
     fn start_at(&mut self, rate: f64, step: f64, now: Moment) {

@@ -16,6 +16,7 @@ const UNRELATED: f64 = 30.0;
 const A_LITTLE_UNDER: f64 = 0.92;
 /// The ceiling holds for so many times the length of a stop, and ends after so many holds.
 const STOPS_PER_HOLD: f64 = 12.0;
+const LONGEST_HOLD: f64 = 120.0;
 const HOLDS: f64 = 3.0;
 /// The fewest successes that give a rate.
 const FEWEST: f64 = 20.0;
@@ -86,13 +87,18 @@ impl Stops {
         self.stretch = (now, 0.0);
         let last = self.last.unwrap_or_default();
         let (hinted, ran) = (matches!(reason, Reason::Hint(_)), began - last.ended);
+        // Far beyond its hint, a stop has lasted only because nobody called.
+        let longest = match reason {
+            Reason::Hint(hint) => 2.0 * hint.as_secs_f64() + 10.0,
+            _ => f64::INFINITY,
+        };
         let mut this = Stop {
             hinted,
             is_relapse: self.last.is_some()
                 && last.hinted == hinted
                 && ran < UNRELATED + HOLDS * last.hold,
             ran,
-            stopped: now - began,
+            stopped: (now - began).min(longest),
             ended: now,
             taken: (counts.successes + counts.in_flight()) as f64,
             ..Stop::default()
@@ -102,7 +108,9 @@ impl Stops {
         let could_be_load = matches!(reason, Reason::Errors | Reason::Unanswered)
             && (told || base < 0.2 && (last.is_relapse || taken >= FEWEST))
             && this.stopped < 3.0 * last.stopped;
-        if this.is_relapse && (hinted || could_be_load && !self.excuse(last, this)) {
+        // A quota that allowed a long burst may be a window, whose stops cost nothing.
+        let is_costly_hint = hinted && (last.is_relapse || taken < 5.0 * FEWEST);
+        if this.is_relapse && (is_costly_hint || could_be_load && !self.excuse(last, this)) {
             // The shorter the run, the less its rate says. A quota may have allowed a burst.
             let trust = ran / (ran + this.stopped);
             let under = if hinted { A_LITTLE_UNDER.min(trust.sqrt()) } else { A_LITTLE_UNDER };
@@ -110,7 +118,7 @@ impl Stops {
             // What got through on average, the stop included, is surely within the limit.
             let average = taken / (ran + this.stopped);
             this.ceiling = Some((peak * under).max(0.98 * average) / (1.0 - base).max(0.01));
-            this.hold = STOPS_PER_HOLD * this.stopped * trust.max(0.25);
+            this.hold = (STOPS_PER_HOLD * this.stopped * trust.max(0.25)).min(LONGEST_HOLD);
         }
         self.last = Some(this);
         this.ceiling

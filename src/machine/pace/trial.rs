@@ -48,10 +48,16 @@ impl Trial {
 
     /// Whether far more callers are held back than were calling before the cut. It was then made for
     /// a quieter time, and would cost much more than it should.
-    pub(super) fn is_overrun(&mut self, rejections: f64, waiters: f64, now: f64) -> bool {
-        self.held_back += rejections;
+    pub(super) fn is_overrun(self, waiters: usize, now: f64) -> bool {
         let expected = self.sent_before * (now - self.began);
-        self.was_open && self.held_back + waiters > 2.0 * expected + CALLS_TO_BELIEVE
+        self.was_open && self.held_back + waiters as f64 > 2.0 * expected + CALLS_TO_BELIEVE
+    }
+
+    /// The share by which the successes per second have fallen, if there were enough to tell.
+    pub(super) fn successes_lost(self, sent: f64) -> f64 {
+        let per_second = |sample: Sample, sent: f64| sent * (1.0 - sample.error_share());
+        let kept = per_second(self.after, sent) / per_second(self.before, self.sent_before);
+        if self.before.calls - self.before.errors < 10.0 { 0.0 } else { 1.0 - kept }
     }
 
     pub(super) fn verdict(self, told: bool) -> Verdict {

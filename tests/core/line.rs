@@ -1,0 +1,149 @@
+//! The line of waiters.
+
+use std::{
+    future::poll_fn,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+use tower::{Layer, Service, ServiceExt};
+use tower_backoff::{BackoffLayer, Gate, Policy};
+
+use crate::support::{Order::*, *};
+
+#[tokio::test(start_paused = true)]
+async fn waiters_in_a_loop_take_turns_to_probe() {
+    let (gate, probers) = (Gate::new(strict()), Arc::new(Mutex::new(Vec::new())));
+    gate.mark_fail();
+    for worker in 0..10 {
+        let (gate, probers) = (gate.clone(), Arc::clone(&probers));
+        tokio::spawn(async move {
+            loop {
+                gate.enter().await.fail();
+                probers.lock().unwrap().push(worker);
+            }
+        });
+    }
+    sleep(30 * MAX).await;
+    assert_eq!(probers.lock().unwrap()[..30], Vec::from_iter(0..10).repeat(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_will_not_wait_does_not_jump_the_line() {
+    let gate = Gate::new(strict());
+    gate.mark_fail();
+    let mut waiter = tokio_test::task::spawn(gate.enter());
+    assert!(waiter.poll().is_pending());
+    sleep(MIN).await;
+    assert!(!gate.can_run() && gate.try_enter().is_err());
+    assert!(waiter.poll().is_ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn abandoned_handles_do_not_fill_the_line_for_good() {
+    let closings: [fn(&Gate); 3] = [
+        |gate| gate.pause(FOREVER),
+        |gate| gate.pause(secs(7200)),
+        |gate| (0..30).for_each(|_| gate.mark_fail()),
+    ];
+    for close in closings {
+        let gate = Gate::new(Policy::strict(MIN, secs(7200)).max_waiters(8));
+        close(&gate);
+        let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+        let mut left = vec![service.clone(); 8];
+        assert!(left.iter_mut().all(|handle| poll_once(handle).is_pending()));
+        sleep(secs(3600)).await;
+        let live = tokio::spawn(service.oneshot(Succeed));
+        settle().await;
+        assert_eq!((gate.status().waiters, gate.status().rejections), (1, 0));
+        gate.reset();
+        live.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_that_is_full_of_live_callers_stays_closed() {
+    let gate = Gate::new(strict().max_waiters(8));
+    gate.pause(FOREVER);
+    let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+    let live = [(); 8].map(|()| tokio::spawn(service.clone().oneshot(Succeed)));
+    for _ in 0..3 {
+        sleep(secs(3600)).await;
+        assert!(rejection(tokio::spawn(service.clone().oneshot(Succeed)).await.unwrap()).is_some());
+    }
+    gate.resume();
+    assert!(join_all(live).await.into_iter().all(|result| result.unwrap().is_ok()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn abandoned_handles_hold_nobody_up_when_a_pause_ends_early() {
+    let gate = Gate::new(strict());
+    gate.mark_fail();
+    gate.pause(FOREVER);
+    let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+    let mut left = vec![service.clone(); 100];
+    assert!(left.iter_mut().all(|handle| poll_once(handle).is_pending()));
+    let live = tokio::spawn(service.oneshot(Succeed));
+    sleep(secs(60)).await;
+    gate.resume();
+    timeout(ms(1), live).await.unwrap().unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn handles_that_get_ready_and_never_call_cost_two_periods_in_all() {
+    let gate = Gate::new(strict());
+    gate.mark_fail();
+    let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+    let _idle = [(); 1000].map(|()| tokio::spawn(service.clone().ready_oneshot()));
+    let start = Instant::now();
+    settle().await;
+    service.oneshot(Succeed).await.unwrap();
+    assert!(start.elapsed() <= 3 * MIN + ms(50), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_thousand_waiters_cost_a_few_polls_each_and_none_while_idle() {
+    for policy in [strict(), tolerant(), strict().slow_start(u32::MAX)] {
+        let (gate, polls) = (Gate::new(policy), Arc::new(AtomicUsize::new(0)));
+        gate.mark_fail();
+        let service = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+        let recovers = Instant::now() + secs(60);
+        let callers = (0..100_000).map(|_| {
+            let (mut service, polls) = (service.clone(), Arc::clone(&polls));
+            tokio::spawn(async move {
+                let counted = poll_fn(|cx| {
+                    polls.fetch_add(1, SeqCst);
+                    service.poll_ready(cx)
+                });
+                counted.await.unwrap();
+                _ = service
+                    .call(if Instant::now() < recovers { Fail } else { SucceedAfter(ms(10)) })
+                    .await;
+            })
+        });
+        let callers = join_all(callers);
+        sleep(secs(59)).await;
+        let probes = gate.status().probes as usize;
+        assert!(polls.load(SeqCst) <= 100_000 + 3 * probes, "{polls:?} for {probes} probes");
+        callers.await;
+        assert!(polls.load(SeqCst) <= 5 * 100_000, "{polls:?}");
+    }
+}
+
+#[test]
+fn waiters_outlive_the_runtime_of_the_first_in_line() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let gate = Gate::new(Policy::strict(ms(50), ms(50)));
+    gate.mark_fail();
+    let mut left = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
+    let (first, second) = (runtime(), runtime());
+    _ = first.block_on(async { poll_once(&mut left) });
+    let live = second.spawn(async move { gate.enter().await.succeed() });
+    second.block_on(tokio::task::yield_now());
+    drop(first);
+    second.block_on(async { timeout(secs(20), live).await.unwrap().unwrap() });
+}
