@@ -1,9 +1,8 @@
 //! Measures this crate beside its peers, and writes the tables of `docs/performance.md` and the
-//! chart. Arguments pick parts; without any, all run.
+//! chart. Arguments pick parts; without any, all run. Further words after `cost` pick its rows.
 
 mod cost;
 mod fleet;
-mod outage;
 mod peers;
 mod quotas;
 #[path = "../../examples/fleet/redis_server.rs"]
@@ -14,25 +13,32 @@ mod waiters;
 
 use std::env;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 5] = [
     ("cost", cost::run),
     ("waiters", waiters::run),
     ("server", server::run),
-    ("outages", outage::run),
-    ("quotas", quotas::run),
     ("fleet", fleet::run),
+    ("quotas", quotas::run),
 ];
 
 fn main() {
-    let asked: Vec<String> = env::args().skip(1).collect();
+    let asked: Vec<String> = env::args().skip(1).filter(|word| is_part(word)).collect();
     let names = PARTS.map(|(name, _)| name);
-    assert!(asked.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    assert!(row_names().is_empty() || asked == ["cost"], "the parts are {names:?}");
     tracing_subscriber::fmt().with_writer(std::io::sink).init();
     for (name, run) in PARTS {
         if asked.is_empty() || asked.iter().any(|asked| asked == name) {
             run();
         }
     }
+}
+
+fn is_part(word: &str) -> bool {
+    PARTS.iter().any(|(name, _)| *name == word)
+}
+
+fn row_names() -> Vec<String> {
+    env::args().skip(1).filter(|word| !is_part(word)).collect()
 }
 
 fn runtime(threads: usize) -> tokio::runtime::Runtime {

@@ -1,4 +1,4 @@
-//! The peers as Tower services, with their settings. The adapters box nothing.
+//! The peers as Tower services. The adapters box nothing.
 
 use std::{
     iter,
@@ -7,19 +7,15 @@ use std::{
     time::Duration,
 };
 
-use failsafe::{
-    FailurePolicy, StateMachine,
-    failure_policy::{consecutive_failures, success_rate_over_time_window},
-};
+use failsafe::{FailurePolicy, StateMachine};
 use pin_project_lite::pin_project;
 use recloser::{AnyError, AsyncRecloser, Recloser, RecloserFuture};
 use seatbelt::{
     RecoveryInfo, ResilienceContext,
-    breaker::{Breaker, BreakerLayer, HalfOpenMode},
-    typestates::Set,
+    breaker::{Breaker, BreakerLayer},
+    typestates::{NotSet, Set},
 };
-use tower::{Layer, Service};
-use tower_resilience_circuitbreaker::{CircuitBreaker, CircuitBreakerLayer, DefaultClassifier};
+use tower::Service;
 
 /// The dependency's error, and the rejection where a peer lets us choose it.
 #[derive(Debug)]
@@ -33,29 +29,22 @@ impl std::fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Trip {
-    OnFirstError,
-    /// When half of about 100 calls fail.
-    OnHalf,
-}
+/// Says whether a response is a failure.
+pub trait Judge<T>: Fn(&T) -> bool + Copy + Send + Sync + 'static {}
+impl<T, J: Fn(&T) -> bool + Copy + Send + Sync + 'static> Judge<T> for J {}
 
 /// Doubles from `min` to `max`, for the peers whose wait can grow.
-fn doubling(min: Duration, max: Duration) -> impl Iterator<Item = Duration> + Clone {
+pub fn doubling(min: Duration, max: Duration) -> impl Iterator<Item = Duration> + Clone {
     iter::successors(Some(min), move |wait| Some((*wait * 2).min(max)))
 }
 
 #[derive(Clone)]
 pub struct Reclosed<S>(AsyncRecloser, S);
 
-pub fn recloser<S>(inner: S, trip: Trip, min: Duration, max: Duration) -> Reclosed<S> {
-    let recloser = Recloser::custom()
-        .error_rate(0.5)
-        .closed_len(if trip == Trip::OnHalf { 100 } else { 1 })
-        .half_open_len(1)
-        .open_wait(min)
-        .open_wait_strategy(move |flaps: u32, _| doubling(min, max).nth(flaps as usize).unwrap());
-    Reclosed(recloser.build().into(), inner)
+impl<S> Reclosed<S> {
+    pub fn new(recloser: Recloser, inner: S) -> Self {
+        Self(recloser.into(), inner)
+    }
 }
 
 /// recloser decides when its future is first polled, so the inner one must do nothing until then.
@@ -75,39 +64,27 @@ impl<S: Service<R>, R> Service<R> for Reclosed<S> {
     }
 }
 
-pub struct Failsafe<P, S>(StateMachine<P, ()>, S);
+pub struct Failsafe<P, S, J>(StateMachine<P, ()>, S, J);
 
-/// Its cheapest policy.
-pub fn failsafe_consecutive<S>(
-    inner: S,
-    errors: u32,
-    min: Duration,
-    max: Duration,
-) -> Failsafe<impl FailurePolicy + use<S>, S> {
-    Failsafe(StateMachine::new(consecutive_failures(errors, doubling(min, max)), ()), inner)
-}
-
-pub fn failsafe_on_half<S>(
-    inner: S,
-    min: Duration,
-    max: Duration,
-) -> Failsafe<impl FailurePolicy + use<S>, S> {
-    let policy =
-        success_rate_over_time_window(0.5, 100, Duration::from_secs(2), doubling(min, max));
-    Failsafe(StateMachine::new(policy, ()), inner)
-}
-
-impl<P, S: Clone> Clone for Failsafe<P, S> {
-    #[inline(always)]
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1.clone())
+impl<P: FailurePolicy, S, J> Failsafe<P, S, J> {
+    pub fn new(policy: P, inner: S, failed: J) -> Self {
+        Self(StateMachine::new(policy, ()), inner, failed)
     }
 }
 
-impl<P: FailurePolicy, S: Service<R, Error = Fault>, R> Service<R> for Failsafe<P, S> {
+impl<P, S: Clone, J: Copy> Clone for Failsafe<P, S, J> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1.clone(), self.2)
+    }
+}
+
+impl<P: FailurePolicy, S: Service<R, Error = Fault>, J: Judge<S::Response>, R> Service<R>
+    for Failsafe<P, S, J>
+{
     type Response = S::Response;
     type Error = Fault;
-    type Future = FailsafeFuture<P, S::Future>;
+    type Future = FailsafeFuture<P, S::Future, J>;
 
     #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
@@ -117,7 +94,11 @@ impl<P: FailurePolicy, S: Service<R, Error = Fault>, R> Service<R> for Failsafe<
     #[inline(always)]
     fn call(&mut self, request: R) -> Self::Future {
         if self.0.is_call_permitted() {
-            FailsafeFuture::Called { breaker: self.0.clone(), inner: self.1.call(request) }
+            FailsafeFuture::Called {
+                breaker: self.0.clone(),
+                failed: self.2,
+                inner: self.1.call(request),
+            }
         } else {
             FailsafeFuture::Rejected
         }
@@ -126,22 +107,24 @@ impl<P: FailurePolicy, S: Service<R, Error = Fault>, R> Service<R> for Failsafe<
 
 pin_project! {
     #[project = FailsafeProjection]
-    pub enum FailsafeFuture<P, F> {
-        Called { breaker: StateMachine<P, ()>, #[pin] inner: F },
+    pub enum FailsafeFuture<P, F, J> {
+        Called { breaker: StateMachine<P, ()>, failed: J, #[pin] inner: F },
         Rejected,
     }
 }
 
-impl<P: FailurePolicy, F: Future<Output = Result<T, Fault>>, T> Future for FailsafeFuture<P, F> {
+impl<P: FailurePolicy, F: Future<Output = Result<T, Fault>>, T, J: Judge<T>> Future
+    for FailsafeFuture<P, F, J>
+{
     type Output = F::Output;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let FailsafeProjection::Called { breaker, inner } = self.project() else {
+        let FailsafeProjection::Called { breaker, failed, inner } = self.project() else {
             return Poll::Ready(Err(Fault));
         };
         let result = ready!(inner.poll(cx));
-        if result.is_ok() {
+        if result.as_ref().is_ok_and(|response| !failed(response)) {
             breaker.on_success()
         } else {
             breaker.on_error()
@@ -150,30 +133,16 @@ impl<P: FailurePolicy, F: Future<Output = Result<T, Fault>>, T> Future for Fails
     }
 }
 
+/// seatbelt with its own defaults, where errors count and `failed` judges a response.
 pub fn seatbelt<R: 'static, T: 'static>(
-    trip: Trip,
-    wait: Duration,
+    failed: impl Judge<T>,
 ) -> BreakerLayer<R, Result<T, Fault>, Set, Set> {
-    let (throughput, threshold) = if trip == Trip::OnHalf { (100, 0.5) } else { (1, 1e-9) };
-    Breaker::layer("bench", &ResilienceContext::new(tick::Clock::new_tokio()))
-        .recovery_with(|result: &Result<T, Fault>, _| match result {
-            Ok(_) => RecoveryInfo::never(),
-            Err(_) => RecoveryInfo::retry(),
-        })
+    seatbelt_judging(move |result: &Result<T, Fault>| result.as_ref().map_or(true, failed))
         .rejected_input_error(|_, _| Fault)
-        .min_throughput(throughput)
-        .failure_threshold(threshold)
-        .sampling_duration(Duration::from_secs(1))
-        .break_duration(wait)
-        .half_open_mode(HalfOpenMode::quick())
 }
 
-pub fn resilience<S>(inner: S, trip: Trip, wait: Duration) -> CircuitBreaker<S, DefaultClassifier> {
-    let builder =
-        CircuitBreakerLayer::builder().wait_duration_in_open(wait).permitted_calls_in_half_open(1);
-    let builder = match trip {
-        Trip::OnFirstError => builder.consecutive_failures(1),
-        Trip::OnHalf => builder.failure_rate_threshold(0.5).sliding_window_size(100),
-    };
-    builder.build().unwrap().layer(inner)
+pub fn seatbelt_judging<In, Out>(failed: impl Judge<Out>) -> BreakerLayer<In, Out, Set, NotSet> {
+    Breaker::layer("bench", &ResilienceContext::new(tick::Clock::new_tokio())).recovery_with(
+        move |output, _| if failed(output) { RecoveryInfo::retry() } else { RecoveryInfo::never() },
+    )
 }

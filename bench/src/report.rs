@@ -12,14 +12,18 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Prints a table, and puts it between its two markers in `docs/performance.md`. Cells are
-/// separated by ` | `.
-pub fn table(name: &str, header: &str, rows: impl IntoIterator<Item = String>) {
+/// Prints a table, and returns it. Cells are separated by ` | `.
+pub fn print(header: &str, rows: impl IntoIterator<Item = String>) -> String {
     let rule = "---|".repeat(header.split(" | ").count());
     let rows: String = rows.into_iter().map(|row| format!("| {row} |\n")).collect();
     let table = format!("| {header} |\n|{rule}\n{rows}");
     println!("{table}");
+    table
+}
 
+/// Prints a table, and puts it between its two markers in `docs/performance.md`.
+pub fn table(name: &str, header: &str, rows: impl IntoIterator<Item = String>) {
+    let table = print(header, rows);
     let (start, end) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
     let page = fs::read_to_string(doc("performance.md")).unwrap();
     let (before, rest) = page.split_once(&start).expect("the start marker");

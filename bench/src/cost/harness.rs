@@ -14,10 +14,8 @@ use std::{
 use tokio::{runtime::Handle, time::Instant};
 use tower::Service;
 
-use crate::report::median;
-
-const ROUNDS: usize = 21;
-const ROUND_NANOS: f64 = 15e6;
+const ROUNDS: usize = 31;
+const ROUND_NANOS: f64 = 4e6;
 
 /// What a call asks of the inner service. One word, so that passing it costs next to nothing.
 #[derive(Clone, Copy)]
@@ -60,7 +58,7 @@ impl Load {
 
     /// Makes `calls` calls, and checks that the right ones failed.
     #[inline(always)]
-    pub fn drive(&self, calls: usize, mut call: impl FnMut(Request) -> bool) {
+    fn drive(&self, calls: usize, mut call: impl FnMut(Request) -> bool) {
         let (requests, rejected) = (&*self.requests, self.rejected);
         let mut surprises = 0;
         for index in 0..calls {
@@ -71,8 +69,39 @@ impl Load {
     }
 }
 
-/// Makes that many calls.
-pub type Runner = Box<dyn Fn(usize) + Sync>;
+pub struct Runner {
+    /// Makes that many calls.
+    run: Box<dyn Fn(usize) + Sync>,
+    /// Runs before each round, off the clock.
+    prepare: Box<dyn Fn() + Sync>,
+}
+
+impl Runner {
+    /// Each thread calls with its own clone of `state`. `call` returns whether it succeeded.
+    pub fn new<S: Clone + Sync + 'static>(
+        load: &Load,
+        mut state: S,
+        call: impl Fn(&mut S, Request) -> bool + Sync + 'static,
+    ) -> Self {
+        for _ in 0..200 {
+            call(&mut state, Request::new(load.rejected, 0));
+        }
+        let load = load.clone();
+        let run = move |calls| {
+            if load.clone_per_call {
+                load.drive(calls, |request| call(&mut black_box(&state).clone(), request));
+            } else {
+                let mut state = state.clone();
+                load.drive(calls, |request| call(black_box(&mut state), request));
+            }
+        };
+        Self { run: Box::new(run), prepare: Box::new(|| {}) }
+    }
+
+    pub fn prepared_by(self, prepare: impl Fn() + Sync + 'static) -> Self {
+        Self { prepare: Box::new(prepare), ..self }
+    }
+}
 
 #[inline(always)]
 pub fn finish<T>(future: impl Future<Output = T>) -> T {
@@ -87,63 +116,61 @@ pub fn finish<T>(future: impl Future<Output = T>) -> T {
 }
 
 #[inline(always)]
-fn call<S: Service<Request>>(service: &mut S, request: Request) -> bool {
+pub fn call<S: Service<R>, R>(service: &mut S, request: R) -> Result<S::Response, S::Error> {
     loop {
         if let Poll::Ready(ready) = service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             break assert!(ready.is_ok());
         }
     }
-    let result = finish(service.call(request));
-    black_box(&result).is_ok()
+    finish(service.call(request))
 }
 
-pub fn runner<S: Service<Request> + Clone + Sync + 'static>(load: &Load, mut service: S) -> Runner {
-    for _ in 0..200 {
-        call(&mut service, Request::new(load.rejected, 0));
-    }
-    let load = load.clone();
-    Box::new(move |calls| {
-        if load.clone_per_call {
-            load.drive(calls, |request| call(&mut black_box(&service).clone(), request));
-        } else {
-            let mut service = service.clone();
-            load.drive(calls, |request| call(black_box(&mut service), request));
-        }
-    })
+pub fn runner<S: Service<Request> + Clone + Sync + 'static>(load: &Load, service: S) -> Runner {
+    Runner::new(
+        load,
+        service,
+        #[inline(always)]
+        |service, request| black_box(&call(service, request)).is_ok(),
+    )
 }
 
-/// Nanoseconds per call on each thread, for each runner.
-pub fn measure(runners: &[Runner], threads: usize) -> Vec<f64> {
+/// Reads a response to its end, and says whether it succeeded.
+pub type Read<T> = fn(T) -> bool;
+
+pub fn reading<S>(load: &Load, service: S, read: Read<S::Response>) -> Runner
+where
+    S: Service<Request> + Clone + Sync + 'static,
+{
+    let read = black_box(read);
+    Runner::new(load, service, move |service, request| call(service, request).is_ok_and(read))
+}
+
+/// For each round, each runner's nanoseconds per call on each thread.
+pub fn measure(runners: &[&Runner], threads: usize) -> Vec<Vec<f64>> {
     let calls: Vec<_> = runners
         .iter()
         .map(|runner| {
             time(runner, threads, 20_000);
-            (ROUND_NANOS / time(runner, threads, 20_000)) as usize
+            (ROUND_NANOS / time(runner, threads, 20_000)).max(2000.0) as usize
         })
         .collect();
-    let rounds: Vec<Vec<_>> = (0..ROUNDS)
-        .map(|_| {
-            runners
-                .iter()
-                .zip(&calls)
-                .map(|(runner, &calls)| time(runner, threads, calls))
-                .collect()
-        })
-        .collect();
-    (0..runners.len()).map(|index| median(rounds.iter().map(|round| round[index]))).collect()
+    let round =
+        |_| runners.iter().zip(&calls).map(|(runner, &n)| time(runner, threads, n)).collect();
+    (0..ROUNDS).map(round).collect()
 }
 
 fn time(runner: &Runner, threads: usize, calls: usize) -> f64 {
+    (runner.prepare)();
     let (runtime, started) = (Handle::current(), AtomicUsize::new(0));
     let work = || {
         let _runtime = runtime.enter();
         // Warms the caches, which the previous runner has filled.
-        runner(calls / 2);
+        (runner.run)(calls / 2);
         // Spinning, so that the threads really run side by side.
         started.fetch_add(1, SeqCst);
         while started.load(SeqCst) < threads {}
         let start = Instant::now();
-        runner(calls);
+        (runner.run)(calls);
         start.elapsed().as_nanos() as f64
     };
     thread::scope(|scope| {
