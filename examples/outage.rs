@@ -1,122 +1,117 @@
-//! An axum service in front of a dependency that dies and returns under steady traffic, run once
-//! with the layer and once without.
+//! Three acts on real sockets: a dependency that is flaky, then overloaded, then dead. Each is
+//! played without the layer and with it, by the same 300 calls a second.
 
 use std::{
-    io,
-    net::SocketAddr,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{Router, extract::Request, http::StatusCode};
+use futures_util::FutureExt;
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    task::{JoinHandle, JoinSet},
-    time::interval,
+    net::TcpListener,
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, interval, sleep},
 };
-use tower::BoxError;
-use tower_backoff::{BackoffLayer, Gate, Policy};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower_backoff::{BackoffLayer, Gate, Policy, Rejected};
 
-const ROW: Duration = Duration::from_millis(500);
-const CALLS_PER_ROW: u32 = 100;
-const ROWS: u32 = 16;
-const DIES_AT_ROW: u32 = 2;
-const RETURNS_AT_ROW: u32 = 10;
+const CALLS_PER_SECOND: u32 = 300;
+const SECONDS: u32 = 5;
 
-struct Dependency {
-    address: SocketAddr,
-    calls: AtomicU32,
-    calls_while_dead: AtomicU32,
+#[derive(Clone, Copy)]
+enum Trouble {
+    Flaky,
+    Overloaded,
+    Dead,
+}
+
+#[derive(Default)]
+struct Counts {
+    served: AtomicU32,
+    failed: AtomicU32,
+    held_back: AtomicU32,
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    println!("200 calls/s; the dependency is dead from 1 s to 5 s\n");
-    let policy = Policy::tolerant(Duration::from_millis(100), Duration::from_secs(2));
-    let with_layer = run(Some(Gate::new(policy))).await?;
-    println!("\nthe same again, without the layer ...");
-    let without_layer = run(None).await?;
-    println!(
-        "\ncalls that hit the dead dependency: {with_layer} with the layer, {without_layer} without"
-    );
+    for (trouble, title) in [
+        (Trouble::Flaky, "Flaky: 30% of calls fail at random"),
+        (
+            Trouble::Overloaded,
+            "Overloaded: it has room for 20 calls at a time, which is half of them",
+        ),
+        (Trouble::Dead, "Dead: it fails every call from 1 s to 2.5 s"),
+    ] {
+        println!("{title}\n                served  failed  held back  the gate, second by second");
+        play(trouble, None).await?;
+        play(trouble, Some(Gate::new(Policy::default()))).await?;
+        println!();
+    }
     Ok(())
 }
 
-async fn run(gate: Option<Gate>) -> Result<u32, BoxError> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let dependency = Arc::new(Dependency {
-        address: listener.local_addr()?,
-        calls: AtomicU32::new(0),
-        calls_while_dead: AtomicU32::new(0),
-    });
-    let mut dependency_task = start_dependency(listener);
-
-    let mut app = Router::new().route("/", get(handler)).with_state(Arc::clone(&dependency));
-    if let Some(gate) = &gate {
-        app = app.layer(BackoffLayer::http_server(gate));
-        println!(" time  dependency  offered  served  rejected  reached it  phase");
-    }
+async fn play(trouble: Trouble, gate: Option<Gate>) -> Result<(), BoxError> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(axum::serve(listener, app).into_future());
+    let server = tokio::spawn(axum::serve(listener, dependency(trouble)).into_future());
+    let client = ServiceBuilder::new()
+        .option_layer(gate.as_ref().map(BackoffLayer::http_client))
+        .map_err(BoxError::from)
+        .service(Client::builder(TokioExecutor::new()).build_http());
 
-    let client = reqwest::Client::builder().no_proxy().build()?;
-    let mut ticks = interval(ROW / CALLS_PER_ROW);
-    for row in 0..ROWS {
-        match row {
-            DIES_AT_ROW => dependency_task.abort(),
-            RETURNS_AT_ROW => {
-                dependency_task = start_dependency(TcpListener::bind(dependency.address).await?)
-            }
-            _ => {}
-        }
-        let mut calls = JoinSet::new();
-        for _ in 0..CALLS_PER_ROW {
+    let (counts, mut calls, mut phases) = (Arc::new(Counts::default()), JoinSet::new(), Vec::new());
+    let mut ticks = interval(Duration::from_secs(1) / CALLS_PER_SECOND);
+    for _ in 0..SECONDS {
+        for _ in 0..CALLS_PER_SECOND {
             ticks.tick().await;
-            calls.spawn(client.get(&url).send());
-        }
-        let responses = calls.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let count =
-            |status| responses.iter().filter(|response| response.status() == status).count();
-        if let Some(gate) = &gate {
-            println!(
-                "{:3.1} s  {:10}  {:7}  {:6}  {:8}  {:10}  {}",
-                (ROW * (row + 1)).as_secs_f64(),
-                if dependency_task.is_finished() { "dead" } else { "up" },
-                responses.len(),
-                count(StatusCode::OK),
-                count(StatusCode::SERVICE_UNAVAILABLE),
-                dependency.calls.swap(0, Relaxed),
-                gate.status().phase,
+            let (call, counts) = (
+                client.clone().oneshot(Request::get(&url).body(String::new())?),
+                Arc::clone(&counts),
             );
+            calls.spawn(call.map(move |result| {
+                let count = match result {
+                    Ok(response) if response.status().is_success() => &counts.served,
+                    Err(error) if Rejected::find(&*error).is_some() => &counts.held_back,
+                    _ => &counts.failed,
+                };
+                count.fetch_add(1, Relaxed);
+            }));
         }
+        phases.extend(gate.as_ref().map(Gate::status).map(|status| match status.rate {
+            Some(rate) => format!("{} at {rate:.0}/s", status.phase),
+            None => status.phase.to_string(),
+        }));
     }
-    Ok(dependency.calls_while_dead.load(Relaxed))
+    calls.join_all().await;
+    server.abort();
+
+    let [served, failed, held_back] =
+        [&counts.served, &counts.failed, &counts.held_back].map(|count| count.load(Relaxed));
+    let label = if gate.is_some() { "with the layer" } else { "without" };
+    println!("{label:14}  {served:6}  {failed:6}  {held_back:9}  {}", phases.join(", "));
+    Ok(())
 }
 
-/// A TCP server that greets each connection. Aborting it closes its port.
-fn start_dependency(listener: TcpListener) -> JoinHandle<()> {
-    tokio::spawn(async move {
-        while let Ok((mut stream, _)) = listener.accept().await {
-            _ = stream.write_all(b"hello").await;
+fn dependency(trouble: Trouble) -> Router {
+    let (start, pool) = (Instant::now(), Arc::new(Semaphore::new(20)));
+    let chance = Arc::new(Mutex::new(fastrand::Rng::with_seed(1)));
+    Router::new().fallback(async move || {
+        let slot = pool.try_acquire();
+        let (fails, takes) = match trouble {
+            Trouble::Flaky => (chance.lock().unwrap().f64() < 0.3, 20),
+            Trouble::Overloaded => (slot.is_err(), 133),
+            Trouble::Dead => ((1.0..2.5).contains(&start.elapsed().as_secs_f64()), 20),
+        };
+        if fails {
+            return StatusCode::INTERNAL_SERVER_ERROR;
         }
+        sleep(Duration::from_millis(takes)).await;
+        StatusCode::OK
     })
-}
-
-async fn handler(State(dependency): State<Arc<Dependency>>) -> Result<String, StatusCode> {
-    dependency.calls.fetch_add(1, Relaxed);
-    greeting(dependency.address).await.map_err(|_| {
-        dependency.calls_while_dead.fetch_add(1, Relaxed);
-        StatusCode::BAD_GATEWAY
-    })
-}
-
-async fn greeting(address: SocketAddr) -> io::Result<String> {
-    let mut greeting = String::new();
-    TcpStream::connect(address).await?.read_to_string(&mut greeting).await?;
-    Ok(greeting)
 }

@@ -1,8 +1,15 @@
-//! A [Tower](tower) layer that backs off after errors.
+//! A [Tower](tower) layer that holds calls back only where that helps.
 //!
-//! [`BackoffLayer`] puts one shared [`Gate`] in front of any service. After an error, the gate
-//! rejects or delays calls until an exponentially growing period has passed. Then it lets one
-//! probe through, and a success resets it.
+//! [`BackoffLayer`] puts one shared [`Gate`] in front of any service. With the default [`Policy`],
+//! the gate tells three kinds of trouble apart by itself:
+//!
+//! | The dependency is | The gate |
+//! |---|---|
+//! | dead or hung | *backs off*: it rejects or delays calls for a growing period, then *probes* with one |
+//! | overloaded | *paces* calls, at the rate that the dependency can take |
+//! | flaky | lets everything through |
+//!
+//! A [strict](Policy::strict) gate only backs off, and does so on every error.
 //!
 //! ```
 //! use std::time::Duration;
@@ -33,7 +40,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `http`, `grpc` (default) | the presets, in the modules of those names |
-//! | `tracing` (default) | a log line when a backoff starts, grows or ends |
+//! | `tracing` (default) | a log line when a backoff or pacing starts or ends |
 //! | `axum` | `BackoffLayer::axum`: a gate per route; [`Rejected`] is a response |
 //! | `reqwest` | `BackoffLayer::reqwest`: a middleware with a gate per origin; all presets know reqwest's errors |
 //! | `keyed` | `BackoffLayer::keyed`: a gate per host, route or tenant |
@@ -45,15 +52,12 @@
 //! # Phases
 //!
 //! ```text
-//!              error, with no                    the period ends,
-//!              passes left                       one caller is admitted
-//!   Healthy ---------------------> BackingOff ---------------------------> Probing
-//!      ^                            ^      ^                                 |  |
-//!      |                            |      '------ error: longer period -----'  |
-//!      |                      error |                                           |
-//!      |     limit lifted           |                 success                   |
-//!      '----------------------- Recovering <------------------------------------'
-//!                        (skipped without slow_start)
+//!                         dead, hung, or a hint            the period ends
+//!   Healthy <---> Pacing ------------------------> BackingOff ---------------> Probing
+//!      ^   overloaded  ^     (from Healthy too)          ^                       |  |
+//!      |               |                                 '-- error: longer ------'  |
+//!      '---------------'------- Recovering <------------------- success ------------'
+//!                       (skipped without slow_start)
 //!
 //!   Paused lies over any of these, from Gate::pause until it ends.
 //! ```
@@ -80,6 +84,8 @@ mod error;
 #[cfg(feature = "redis")]
 mod fleet;
 mod gate;
+#[cfg(any(feature = "keyed", feature = "redis"))]
+mod key_index;
 mod machine;
 mod new_gate;
 mod observe;

@@ -1,4 +1,5 @@
-//! Random failures, hangs, drops, panics, pauses and resets, on real threads and the real clock.
+//! Random failures, overloads, hangs, drops, panics, pauses and resets, on real threads and the
+//! real clock.
 //!
 //! Short by default. `STRESS_CALLS`, `STRESS_SECONDS` and `STRESS_CONNECTIONS` scale it up.
 
@@ -39,6 +40,9 @@ struct Trial {
     operator: JoinHandle<()>,
     /// The waits that the rules demanded before the probes so far, which never overlap.
     demanded: Arc<Mutex<Duration>>,
+    pacings: Arc<AtomicU64>,
+    /// The current 10 ms, and the calls in it.
+    quota: Arc<Mutex<(u128, u32)>>,
     calls: AtomicU64,
 }
 
@@ -49,6 +53,8 @@ impl Trial {
         let (gate, start, demanded) =
             (Gate::new(policy), Instant::now(), Arc::<Mutex<Duration>>::default());
         let (total, next_wait) = (Arc::clone(&demanded), Mutex::new(None));
+        let pacings = Arc::<AtomicU64>::default();
+        let counted = Arc::clone(&pacings);
         gate.on_event(move |_, event| {
             let mut next_wait = next_wait.lock().unwrap();
             match event {
@@ -58,19 +64,30 @@ impl Trial {
                     *total.lock().unwrap() += next_wait.replace(SHORTEST).unwrap_or(HUNG)
                 }
                 Event::Recovering | Event::Recovered { .. } | Event::Reset => *next_wait = None,
+                Event::Pacing { .. } => _ = counted.fetch_add(1, Relaxed),
                 _ => {}
             }
         });
         let operator = tokio::spawn(operate(gate.clone(), Rng::with_seed(seed)));
-        Arc::new(Self { gate, start, operator, demanded, calls: AtomicU64::new(0) })
+        Arc::new(Self {
+            gate,
+            start,
+            operator,
+            demanded,
+            pacings,
+            quota: Arc::default(),
+            calls: AtomicU64::new(0),
+        })
     }
 
-    /// Flaps: it is down for half of each 100 ms.
+    /// For one second it is down for half of each 100 ms, and for the next it takes 20 calls in 10 ms.
     fn dependency(&self) -> BoxCloneSyncService<Order, (), std::io::Error> {
-        let start = self.start;
-        BoxCloneSyncService::new(Dependency::default().map_request(move |order| match order {
-            Succeed if start.elapsed().as_millis() % 100 < 50 => Fail,
-            order => order,
+        let (start, quota) = (self.start, Arc::clone(&self.quota));
+        BoxCloneSyncService::new(Dependency::default().map_request(move |order| {
+            let (millis, mut quota) = (start.elapsed().as_millis(), quota.lock().unwrap());
+            *quota = (millis / 10, if quota.0 == millis / 10 { quota.1 + 1 } else { 1 });
+            let is_down = if millis % 2000 < 1000 { millis % 100 < 50 } else { quota.1 > 20 };
+            if order == Succeed && is_down { Fail } else { order }
         }))
     }
 
@@ -87,12 +104,16 @@ impl Trial {
         let (status, elapsed) = (self.gate.status(), self.start.elapsed());
         let demanded = *self.demanded.lock().unwrap();
         let (warm, last) = (memory[memory.len() / 2], memory[memory.len() - 1]);
-        println!("{:?} calls in {elapsed:.1?}; {status:?}", self.calls);
+        println!(
+            "{:?} calls in {elapsed:.1?}; paced {:?} times; {status:?}",
+            self.calls, self.pacings
+        );
         println!("probes needed {demanded:.1?}; {warm} KiB at half time, {last} KiB at the end");
         assert!(status.probes > 0 && demanded <= elapsed, "a probe beyond the rules");
         assert!(last <= warm + 10_000, "memory grows");
         while self.gate.status().phase != Phase::Healthy {
             timeout(HUNG, self.gate.enter()).await.expect("the gate is stranded").succeed();
+            sleep(ms(10)).await;
         }
     }
 }
@@ -112,9 +133,9 @@ fn any_order(rng: &mut Rng) -> Order {
 async fn operate(gate: Gate, mut rng: Rng) {
     loop {
         sleep(ms(rng.u64(0..60))).await;
-        match rng.u8(0..3) {
-            0 => gate.pause(ms(rng.u64(0..5))),
-            1 => gate.resume(),
+        match rng.u8(0..21) {
+            0..10 => gate.pause(ms(rng.u64(0..5))),
+            10..20 => gate.resume(),
             _ => gate.reset(),
         }
     }

@@ -11,7 +11,7 @@ use super::{
     connection::{CONNECT_TIMEOUT, Connection, Lua, within},
     names::Names,
 };
-use crate::gate::KeyId;
+use crate::key_index::KeyId;
 
 /// About 31 years. Lua's numbers are exact up to 2^53, and the server's time is added to these.
 const MOST_MICROS: u128 = 10_u128.pow(15);

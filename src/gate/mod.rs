@@ -27,7 +27,7 @@ use std::{fmt, future::poll_fn, sync::Arc};
 
 pub use self::permit::Permit;
 #[allow(unused_imports, reason = "which of these are used depends on the features")]
-pub(crate) use self::plugin::{KeyId, WeakGate};
+pub(crate) use self::plugin::WeakGate;
 pub(crate) use self::{
     plugin::{Count, Plugin},
     waiter::Waiter,

@@ -12,9 +12,6 @@ use crate::{
     machine::{Control, Machine, Time},
 };
 
-/// Tells a key from the others of its parent. It is the same in every process of a program.
-pub(crate) type KeyId = u64;
-
 /// Watches or steers a gate. A healthy call runs none of this.
 pub(crate) trait Plugin: Any + Send + Sync {
     /// Runs under the gate's lock after each change, whose transitions are in `machine.events`. It
@@ -30,14 +27,6 @@ pub(crate) trait Plugin: Any + Send + Sync {
 
     /// Runs outside the lock. Unlike events, no count is ever dropped.
     fn counted(&self, _gate: &Gate, _count: Count) {}
-
-    /// The gate has got a gate for a key, which no caller has yet. This must not deliver events.
-    fn key_added(&self, _id: &dyn Fn() -> KeyId, _key: &Gate) {}
-
-    /// The gates of keys that this plugin keeps.
-    fn keys(&self) -> Vec<(KeyId, Gate)> {
-        Vec::new()
-    }
 
     /// How many callers count toward this gate's limit on waiters, if that is more than its own.
     fn waiters(&self) -> usize {
@@ -73,14 +62,6 @@ impl Plugins {
 impl Gate {
     pub(crate) fn plugin<P: Plugin>(&self) -> Option<&P> {
         self.0.plugins.iter().find_map(|plugin| (plugin as &dyn Any).downcast_ref())
-    }
-
-    pub(crate) fn add_key(&self, id: &dyn Fn() -> KeyId, key: &Gate) {
-        self.0.plugins.iter().for_each(|plugin| plugin.key_added(id, key));
-    }
-
-    pub(crate) fn keys(&self) -> Vec<(KeyId, Gate)> {
-        self.0.plugins.iter().flat_map(Plugin::keys).collect()
     }
 
     /// Finds the gate again if it still exists, without keeping it in use.

@@ -107,12 +107,21 @@ pub(crate) fn find<T: Error + 'static>(error: &DynError) -> Option<&T> {
 }
 
 fn sources(error: &DynError) -> impl Iterator<Item = &DynError> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        // Its `source` skips the error that it wraps.
+    iter::successors(Some(error), |&error| next_source(error)).take(MAX_SOURCES)
+}
+
+/// For these wrappers, `source` skips the error that they wrap.
+fn next_source(error: &DynError) -> Option<&DynError> {
+    #[cfg(feature = "reqwest")]
+    match error.downcast_ref() {
+        Some(reqwest_middleware::Error::Reqwest(error)) => return Some(error),
+        Some(reqwest_middleware::Error::Middleware(error)) => return Some(&**error),
+        None => {}
+    }
+    match error.downcast_ref::<io::Error>() {
         Some(error) => error.get_ref().map(|inner| inner as &DynError),
         None => error.source(),
-    })
-    .take(MAX_SOURCES)
+    }
 }
 
 /// Reports a service's error as `judge` says. It gets `None` for an error of a type that we don't

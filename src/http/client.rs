@@ -21,7 +21,7 @@ impl BackoffLayer<HttpClient> {
     /// quota headers.
     ///
     /// Responses are passed on as they are. A rejected call fails with [`Rejected`] in a
-    /// [`BoxError`]. reqwest has response types of its own: see [`client_outcome`] for it.
+    /// [`BoxError`]. For reqwest, use `BackoffLayer::reqwest`.
     ///
     /// ```
     /// use hyper_util::{
@@ -42,18 +42,14 @@ impl BackoffLayer<HttpClient> {
 }
 
 /// What a response says about the server that sent it. This serves clients with response types of
-/// their own, such as reqwest.
+/// their own, and hooks that change what counts.
 ///
 /// ```
-/// use tower::Layer;
-/// use tower_backoff::{BackoffLayer, Policy, http::{client_outcome, error_outcome}};
+/// use http::{HeaderMap, StatusCode};
+/// use tower_backoff::{Outcome, http::client_outcome};
 ///
-/// let client = BackoffLayer::with_gate(Policy::default())
-///     .classify(|result: &reqwest::Result<reqwest::Response>| match result {
-///         Ok(response) => client_outcome(response.status(), response.headers()),
-///         Err(error) => error_outcome(error),
-///     })
-///     .layer(reqwest::Client::new());
+/// let outcome = client_outcome(StatusCode::TOO_MANY_REQUESTS, &HeaderMap::new());
+/// assert_eq!(outcome, Outcome::Overloaded);
 /// ```
 #[inline]
 pub fn client_outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {

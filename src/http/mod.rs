@@ -26,7 +26,7 @@
 //!         Err(_) => Outcome::Failure,
 //!     })
 //!     .reject(|rejected, _| Ok(Response::from(rejected).map(|()| Body::from("back soon"))));
-//! let app: Router = Router::new().route("/", get(async || "hello")).layer(layer);
+//! let app: Router = Router::new().route("/", get(async || "hello").layer(layer));
 //! ```
 //!
 //! [`http_server`]: BackoffLayer::http_server

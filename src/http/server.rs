@@ -18,16 +18,15 @@ pub struct HttpServer;
 impl BackoffLayer<HttpServer> {
     /// Guards an HTTP server: backs off on 5xx and 408, and rejects with 503 and `Retry-After`.
     ///
-    /// The response and error types stay as they are, so this fits axum without a
-    /// `HandleErrorLayer`. The 503 has the body type's `Default`.
+    /// The response and error types stay as they are, and the 503 has the body type's `Default`.
+    /// Everything behind the layer shares one gate, so for a router use `BackoffLayer::axum`.
     ///
     /// ```
     /// use axum::{Router, routing::get};
     /// use tower_backoff::{BackoffLayer, Policy};
     ///
-    /// let app: Router = Router::new()
-    ///     .route("/", get(async || "hello"))
-    ///     .layer(BackoffLayer::http_server(Policy::default()));
+    /// let orders = get(async || "an order").layer(BackoffLayer::http_server(Policy::default()));
+    /// let app: Router = Router::new().route("/orders", orders);
     /// ```
     #[track_caller]
     pub fn http_server(gate: impl Into<Gate>) -> Self {

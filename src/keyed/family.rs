@@ -10,7 +10,8 @@ use std::{
 
 use crate::{
     Event, Gate,
-    gate::{Count, KeyId, Plugin},
+    gate::{Count, Plugin},
+    key_index::KeyId,
     machine::Control,
     sync::lock,
     text::bounded,
@@ -44,6 +45,13 @@ pub(super) enum Asker {
 pub(super) struct Parent(Mutex<Vec<(Asker, Weak<dyn AnyTable>)>>);
 
 impl Parent {
+    pub(super) fn of(gate: &Gate) -> &Self {
+        gate.list_keys_with(|gate| {
+            Self::of(gate).tables().iter().flat_map(|table| table.keys()).collect()
+        });
+        gate.plug_in(Self::default)
+    }
+
     /// The table of type `T` that `asker` shares, or a new one.
     pub(super) fn table<T: AnyTable>(&self, asker: Asker, make: impl FnOnce(u32) -> T) -> Arc<T> {
         let mut tables = lock(&self.0);
@@ -78,10 +86,6 @@ impl Plugin for Parent {
         for gate in self.tables().iter().flat_map(|table| table.gates()) {
             gate.apply(control, false);
         }
-    }
-
-    fn keys(&self) -> Vec<(KeyId, Gate)> {
-        self.tables().iter().flat_map(|table| table.keys()).collect()
     }
 }
 

@@ -20,11 +20,7 @@ use super::{
     family::{AnyTable, Asker, Parent, child},
     key::is_too_long,
 };
-use crate::{
-    Event, Gate, Permit, Status,
-    gate::{Count, KeyId},
-    sync::lock,
-};
+use crate::{Event, Gate, Permit, Status, gate::Count, key_index::KeyId, sync::lock};
 
 /// A gate for each key, made on first use. Clones share the table.
 ///
@@ -72,7 +68,7 @@ impl<K: Key> Gates<K> {
     }
 
     pub(super) fn shared_by(asker: Asker, parent: &Gate) -> Self {
-        Self(parent.plug_in(Parent::default).table(asker, |number| {
+        Self(Parent::of(parent).table(asker, |number| {
             let overflow = child(parent, "..");
             overflow.update_quietly(|machine, _| machine.ignore_results());
             let (map, eviction, ungated) = Default::default();
@@ -185,7 +181,7 @@ impl<K: Key> Table<K> {
                 #[cfg(feature = "http")]
                 let key = super::key::unshared(key);
                 let gate = child(&self.parent, format_args!("{key:?}"));
-                self.parent.add_key(&|| self.id(&key, &gate), &gate);
+                self.parent.add_key(|| self.id(&key, &gate), &gate);
                 eviction.add(key.clone());
                 map.insert(key, Entry::new(gate.clone()));
                 return gate;

@@ -19,8 +19,6 @@ use super::{Counts, Flag, Stamp, Ticket, Time};
 const IMPROBABLE: f64 = 14.0;
 const MOST_CALLS: f64 = 0.75;
 const USUAL_SUCCESSES: f64 = 10.0;
-/// Up to so many errors, the silence may have to last five times as long.
-const LONG_RUN: u64 = 100;
 /// So long without an answer is silence.
 pub(super) const SILENCE: Duration = Duration::from_secs(1);
 /// The averages are over about so many successes.
@@ -110,13 +108,18 @@ impl Evidence {
         // Until the first success, nothing tells how long the calls in flight may take.
         let awaits_first_success =
             self.successes == 0 && self.unexplained > 0 && now - self.run_began < 5 * SILENCE;
-        // The usual gap includes any time in which nobody called, so it may be far too long.
-        let longest = if self.run < LONG_RUN { 5 * SILENCE } else { SILENCE };
+        // The usual gap includes any time in which nobody called, so it may be far too long. The
+        // longer the run, the less it is waited for.
+        let longest = match self.run {
+            ..100 => 5 * SILENCE,
+            100..10_000 => SILENCE,
+            _ => Duration::ZERO,
+        };
         let silence = self.success_rate().map_or(0.0, |rate| USUAL_SUCCESSES / rate);
         self.run > passes.into()
             && run * -share.ln() > IMPROBABLE
             && run >= MOST_CALLS * self.run_calls as f64
-            && !awaits_first_success
+            && (!awaits_first_success || longest.is_zero())
             && (now - self.last_success).as_secs_f64() >= silence.min(longest.as_secs_f64())
     }
 

@@ -63,15 +63,7 @@ pub fn outcome(result: &Result<Response>) -> Outcome {
         Ok(response) => crate::http::client_outcome(response.status(), response.headers()),
         // Another gate, further in, kept the request from being sent.
         Err(error) if Rejected::find(error).is_some() => Outcome::Ignore,
-        Err(error) => error_outcome(unwrapped(error)),
-    }
-}
-
-/// reqwest-middleware's error shows only the sources of the one that it holds.
-fn unwrapped(error: &Error) -> &(dyn std::error::Error + 'static) {
-    match error {
-        Error::Reqwest(error) => error,
-        Error::Middleware(error) => &**error,
+        Err(error) => error_outcome(error),
     }
 }
 

@@ -189,3 +189,11 @@ async fn a_spent_quota_holds_calls_back_and_is_no_failure() {
     gate.try_enter().unwrap().report(Outcome::QuotaSpent(secs(30)));
     assert_eq!((gate.status().time_left, gate.status().failures), (secs(30), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_that_fails_in_no_time_is_stopped_also_after_a_quiet_hour() {
+    let gate = warm();
+    sleep(secs(3600)).await;
+    let calls = std::iter::from_fn(|| gate.try_enter().ok()).map(|call| call.fail());
+    assert!(calls.take(20_000).count() <= 10_000);
+}

@@ -158,3 +158,12 @@ async fn the_end_of_a_redirect_counts_for_the_origin_that_was_asked() {
     assert_eq!(client(layer.clone()).get(asked.url("")).send().await.unwrap().status(), 502);
     assert_eq!([asked, other].map(|port| gate_of(&layer, &port.url("")).can_run()), [false, true]);
 }
+
+#[tokio::test]
+async fn a_timeout_becomes_a_504() {
+    let port = Port::new();
+    let _silent = port.listen();
+    let client = builder().with(BackoffLayer::reqwest(lasting())).build();
+    let error = client.get(port.url("")).timeout(ms(20)).send().await.unwrap_err();
+    assert_eq!(error_response::<Body>(error).status(), 504);
+}

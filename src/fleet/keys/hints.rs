@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use crate::{fleet::peers::HINT_SLACK, gate::KeyId, machine::Time};
+use crate::{fleet::peers::HINT_SLACK, key_index::KeyId, machine::Time};
 
 /// As many as `hints.lua` keeps.
 const MOST: usize = 10_000;

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Gate,
-    gate::KeyId,
+    key_index::KeyId,
     machine::{Counts, Time},
 };
 

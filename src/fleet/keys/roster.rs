@@ -11,7 +11,8 @@ use tokio::sync::Notify;
 use super::hints::Hints;
 use crate::{
     Gate,
-    gate::{KeyId, Plugin, WeakGate},
+    gate::{Plugin, WeakGate},
+    key_index::KeyId,
     machine::{Control, Machine, Time},
     sync::lock,
 };
@@ -36,7 +37,7 @@ impl Roster {
     /// The roster of `parent`, with the keys that it has and will get.
     pub(super) fn of(parent: &Gate) -> Arc<Self> {
         let roster = Arc::clone(&parent.plug_in(OnParent::default).0);
-        parent.keys().iter().for_each(|(id, gate)| roster.add(*id, gate));
+        parent.watch_keys(add_new_key).iter().for_each(|(id, gate)| roster.add(*id, gate));
         roster
     }
 
@@ -75,20 +76,20 @@ impl Roster {
     }
 }
 
+fn add_new_key(parent: &Gate, id: KeyId, key: &Gate) {
+    let roster = &parent.plug_in(OnParent::default).0;
+    // In this order, a hint that arrives meanwhile finds the gate or is found here.
+    roster.add(id, key);
+    let hint = roster.lock().hints.ends(id);
+    if let Some(ends) = hint {
+        key.update_quietly(|machine, now| machine.obey(ends.saturating_sub(now), now));
+    }
+}
+
 #[derive(Default)]
 struct OnParent(Arc<Roster>);
 
 impl Plugin for OnParent {
-    fn key_added(&self, id: &dyn Fn() -> KeyId, key: &Gate) {
-        let id = id();
-        // In this order, a hint that arrives meanwhile finds the gate or is found here.
-        self.0.add(id, key);
-        let hint = self.0.lock().hints.ends(id);
-        if let Some(ends) = hint {
-            key.update_quietly(|machine, now| machine.obey(ends.saturating_sub(now), now));
-        }
-    }
-
     fn controlled(&self, control: &Control) {
         if matches!(control, Control::Reset) {
             self.0.lock().hints.withdraw_all();
