@@ -11,6 +11,9 @@
 //! It is *hung* once more than `passes` callers have given up, and calls have been waiting for a
 //! second, with no answer in between.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use super::{Counts, Flag, Stamp, Ticket, Time};

@@ -15,6 +15,8 @@
 mod round;
 mod sample;
 mod stops;
+#[cfg(test)]
+mod tests;
 mod trial;
 
 use std::mem;
