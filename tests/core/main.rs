@@ -6,13 +6,18 @@ mod support;
 mod causes;
 mod connections;
 mod control;
+mod counting;
 mod delay;
+mod descriptions;
 mod events;
+mod hangs;
 mod hints;
 #[cfg(feature = "keyed")]
 mod keyed;
+mod limits;
 mod line;
 mod nesting;
+mod overtaken;
 mod pacing;
 mod probes;
 mod properties;
