@@ -3,22 +3,32 @@
 
 mod cost;
 mod fleet;
+mod floors;
+mod nginx;
 mod peers;
 mod quotas;
 #[path = "../../examples/fleet/redis_server.rs"]
 mod redis_server;
 mod report;
 mod server;
+mod trouble;
 mod waiters;
+#[path = "../../tests/simulation/world/mod.rs"]
+mod world;
 
 use std::env;
 
-const PARTS: [(&str, fn()); 5] = [
+const PARTS: [(&str, fn()); 9] = [
     ("cost", cost::run),
     ("waiters", waiters::run),
     ("server", server::run),
     ("fleet", fleet::run),
     ("quotas", quotas::run),
+    ("nginx", nginx::run),
+    ("settings", trouble::settings),
+    ("comparison", trouble::compare),
+    // Last, because Tokio's clock is slower to read in a process that has ever paused it.
+    ("floors", floors::run),
 ];
 
 fn main() {

@@ -2,6 +2,8 @@
 
 use std::{fs, path::PathBuf};
 
+use crate::world::Score;
+
 pub fn doc(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "..", "docs", name].iter().collect()
 }
@@ -10,6 +12,10 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+pub fn score(Score { served, failed }: Score) -> String {
+    format!("{served:.0} / {failed:.*}", usize::from(failed < 10.0))
 }
 
 /// Prints a table, and returns it. Cells are separated by ` | `.

@@ -20,7 +20,8 @@ const ROUND: Duration = Duration::from_millis(30);
 pub fn run() {
     let runtime = crate::runtime(1);
     let app = || Router::new().route("/", get(async || "hello")).with_state(());
-    let layer = || BackoffLayer::http_server(Policy::default());
+    let (by_route, whole) =
+        (BackoffLayer::axum(Policy::default()), BackoffLayer::http_server(Policy::default()));
     macro_rules! serve {
         ($service:expr) => {
             runtime.block_on(async {
@@ -37,8 +38,8 @@ pub fn run() {
     let servers = [
         ("No layer", serve!(app())),
         ("`Router::layer` with a layer that does nothing", serve!(app().layer(Identity::new()))),
-        ("`Router::layer` with `http_server`", serve!(app().layer(layer()))),
-        ("`http_server` around the router", serve!(layer().layer(app()))),
+        ("`Router::layer` with `BackoffLayer::axum`", serve!(app().layer(by_route))),
+        ("`http_server` around the router", serve!(whole.layer(app()))),
     ];
     let rounds: Vec<_> =
         (0..ROUNDS).map(|_| servers.map(|(_, address)| requests_per_second(address))).collect();
