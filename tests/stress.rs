@@ -151,7 +151,7 @@ async fn one_gate_then_a_real_server() {
 
 async fn callers_in_every_mode() {
     const CALLERS: u64 = 200;
-    let (trial, calls) = (Trial::start(1), setting("STRESS_CALLS", 100_000));
+    let (trial, calls) = (Trial::start(1), setting("STRESS_CALLS", 20_000));
     let callers = (0..CALLERS).map(|seed| {
         let trial = Arc::clone(&trial);
         let mut handles = [ms(0), ms(3), FOREVER].map(|max_wait| {

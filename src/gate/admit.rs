@@ -48,7 +48,7 @@ impl State {
         outer: Option<Ticket>,
         now: Time,
     ) -> Result<Ticket, Barrier> {
-        if let Some(ticket) = outer.and_then(|outer| self.machine.nested_ticket(outer)) {
+        if let Some(ticket) = outer.and_then(|outer| self.machine.nested_ticket(outer, now)) {
             return Ok(ticket);
         }
         match self.verdict(place, now) {
@@ -62,7 +62,7 @@ impl State {
 impl Gate {
     pub(super) fn would_admit(&self) -> bool {
         self.ask(None, |state, outer, now| {
-            let nested = outer.and_then(|outer| state.machine.nested_ticket(outer));
+            let nested = outer.and_then(|outer| state.machine.nested_ticket(outer, now));
             match state.verdict(None, now) {
                 Verdict::Wait(barrier) if nested.is_none() => Err(barrier),
                 _ => Ok(()),

@@ -20,6 +20,9 @@ use crate::{Phase, machine::Time};
 
 /// A full line may be full of abandoned handles. It is checked for that at most so often.
 const CHECK_FULL_LINE_EVERY: Duration = Duration::from_secs(10);
+/// The first in line counts as abandoned once it is late by `min`, kept between these two.
+const SHORTEST_GRACE: Duration = Duration::from_millis(5);
+const LONGEST_GRACE: Duration = Duration::from_millis(100);
 
 /// Lower places have waited longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +87,15 @@ impl Line {
         Some(waker)
     }
 
+    /// Sets the watchdog for a first in line who is `due` then. It is left as it is while that is
+    /// near enough, which spares a quick line most of the work.
+    pub(super) fn expect_first(&mut self, due: Time, min: Duration) {
+        let grace = min.clamp(SHORTEST_GRACE, LONGEST_GRACE);
+        if !(due + grace / 2..=due + grace).contains(&self.roll_call_at) {
+            self.roll_call_at = due + grace;
+        }
+    }
+
     /// Asks for a roll call of a line that is full, unless it has had one lately.
     pub(super) fn check_if_due(&mut self, now: Time) -> bool {
         self.roll_call_wanted |= !self.waiters.is_empty()
@@ -107,9 +119,11 @@ impl State {
             Verdict::Wait(barrier) => (barrier.until, barrier.guess.is_none()),
         };
         let (line, policy) = (&mut self.line, self.machine.policy());
-        // The watchdog was set for a wait that has been cut short, as by the end of a pause.
-        let usual = self.machine.period().max(policy.min).saturating_mul(2);
-        if line.roll_call_wanted || line.roll_call_at > opens_at.saturating_add(usual) {
+        // The watchdog is late if its runtime stands still. It will be late if the wait that it
+        // was set for has been cut short, as by the end of a pause.
+        let usual = self.machine.period().max(policy.min).max(SHORTEST_GRACE).saturating_mul(2);
+        let on_time = now..=opens_at.saturating_add(usual);
+        if line.roll_call_wanted || !on_time.contains(&line.roll_call_at) {
             return line.roll_call();
         }
         let mut woken = Vec::new();

@@ -23,8 +23,6 @@ use crate::{
 
 /// Instants overflow and timers panic far out, so a longer wait is slept in pieces.
 const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
-/// How late the first in line may be before it counts as abandoned, unless `min` is shorter.
-const LONGEST_GRACE: Duration = Duration::from_millis(100);
 /// A handle polled this long after its deadline was left by the caller who began the wait.
 const ABANDONED: Duration = Duration::from_secs(1);
 
@@ -80,11 +78,13 @@ impl Waiter {
         let gate = this.wait.gate.clone();
         loop {
             let (outer, mut waker) = (gate.outer_ticket(), Some(cx.waker().clone()));
+            // A newcomer's runtime is running, while that of the first in line may have stopped.
+            let is_new = this.wait.place.is_none();
             let (step, watchdog_moved) = gate.change(None, |state, now| {
                 let before = state.line.roll_call_at;
                 (this.wait.step(state, outer, &mut waker, now), state.line.roll_call_at != before)
             });
-            if watchdog_moved {
+            if watchdog_moved || is_new && this.wait.joined {
                 gate.set_watchdog();
             }
             match step {
@@ -137,7 +137,8 @@ impl Wait {
                 }
             }
         };
-        let line = &mut state.line;
+        let (line, min) = (&mut state.line, state.machine.policy().min);
+        let is_back = self.joined && !in_line;
         self.joined = matches!(step, Step::SleepUntil(_));
         let next_look = match step {
             Step::SleepUntil(time) => {
@@ -152,11 +153,10 @@ impl Wait {
         };
         if is_first && line.len() > 0 {
             line.watcher = (place, next_look);
-            // Left as it is while that is near enough, which spares a quick line most of the work.
-            let grace = state.machine.policy().min.min(LONGEST_GRACE);
-            if !(next_look + grace / 2..=next_look + grace).contains(&line.roll_call_at) {
-                line.roll_call_at = next_look + grace;
-            }
+            line.expect_first(next_look, min);
+        } else if is_back && line.len() > 0 {
+            // The first may be queued in the runtime behind all who are still answering.
+            line.expect_first(line.watcher.1.max(now), min);
         }
         step
     }

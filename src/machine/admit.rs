@@ -97,6 +97,10 @@ impl Machine {
 
     /// The call for a reservation starts.
     pub(crate) fn launch(&mut self, ticket: Ticket, now: Time) {
+        // The rate was measured with every meeting counted, so each takes a turn.
+        if ticket.is(Role::Ordinary) && ticket.has(Flag::Nested) {
+            self.pace(now, Pacer::admit);
+        }
         if !self.owns_slot(ticket) {
             return;
         }
@@ -115,12 +119,14 @@ impl Machine {
 
     /// The ticket for a call made inside the call with the ticket `outer`, for as long as that one
     /// stands. Once it doesn't, a loop inside it must wait like any other caller.
-    pub(crate) fn nested_ticket(&self, outer: Ticket) -> Option<Ticket> {
-        if self.in_outage() {
-            self.epochs.is_open_probe(outer).then(|| outer.with(Flag::Nested))
+    pub(crate) fn nested_ticket(&self, outer: Ticket, now: Time) -> Option<Ticket> {
+        let (stands, ticket) = if self.in_outage() {
+            (self.epochs.is_open_probe(outer), outer)
         } else {
-            Some(self.ticket(Role::Ordinary))
-        }
+            let has_turn = self.pacer.as_ref().is_none_or(|pacer| pacer.lends_turns(now));
+            (has_turn, self.ticket(Role::Ordinary))
+        };
+        (stands && self.paused_until.is_none()).then(|| ticket.with(Flag::Nested))
     }
 
     /// Ends a call that proved nothing.

@@ -134,11 +134,17 @@ impl Machine {
             self.epochs.tick(now);
         }
         self.evidence.watch_for_answers(new, was_waiting, now);
+        if self.evidence.is_disproved_by(new) {
+            self.call_off(now);
+        }
         if self.in_outage() {
             return;
         }
         if new.successes > 0 {
             self.note_success();
+        }
+        if !was_waiting && new.calls == 0 {
+            self.evidence.note_idle(now);
         }
         self.failures += new.stray_errors_since_success();
         self.evidence.count(new, now);

@@ -4,9 +4,12 @@
 //!
 //! - Not chance: the run is improbable at the recent share of errors.
 //! - Not calls in flight, as errors often return sooner than successes: the run covers most of the
-//!   calls admitted since it began. Before the first success, half of the calls that were in
-//!   flight when it began must have failed too.
+//!   calls admitted since it began, and is not just the quick errors of the *wave* of calls that
+//!   were in flight then.
 //! - Not one noisy caller: no success has come for as long as ten usually take.
+//!
+//! A run that fails only the last test is a *flood* if many calls of its wave are in it. If a
+//! quarter of the wave succeeds after all, the run was misleading, and later waves are waited for.
 //!
 //! It is *hung* once more than `passes` callers have given up, and calls have been waiting for a
 //! second, with no answer in between.
@@ -22,8 +25,11 @@ use super::{Counts, Flag, Stamp, Ticket, Time};
 const IMPROBABLE: f64 = 14.0;
 const MOST_CALLS: f64 = 0.75;
 const USUAL_SUCCESSES: f64 = 10.0;
+const FLOOD: u64 = 20;
 /// So long without an answer is silence.
 pub(super) const SILENCE: Duration = Duration::from_secs(1);
+/// How long a wave is waited for, and callers who gave up are remembered while nobody calls.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// The averages are over about so many successes.
 const MEMORY: f64 = 100.0;
 
@@ -33,9 +39,13 @@ pub(super) struct Evidence {
     run: u64,
     run_calls: u64,
     run_began: Time,
-    /// The other calls that were in flight then, less two for each that has failed since.
-    unexplained: i64,
-    first_of_run: Stamp,
+    /// The other calls that were in flight then, and those of them that have failed since.
+    wave: u64,
+    wave_errors: u64,
+    first_of_run: Option<Stamp>,
+    /// So many more successes of the wave show that it was a mistake to act on the run.
+    disproof: Option<u64>,
+    was_misled: bool,
     last_error: Time,
     /// Connections that broke in this run and have not been made again. Making one again is a
     /// success that doesn't end the run, or a server that accepts and drops would look flaky.
@@ -52,6 +62,7 @@ pub(super) struct Evidence {
 
     /// Since the last answer: callers who gave up, and how long any call has been waiting.
     gave_up: u32,
+    gave_up_at: Time,
     unanswered_for: Duration,
     watched_at: Time,
 }
@@ -80,24 +91,30 @@ impl Evidence {
         self.recent_errors = self.recent_errors * kept + self.run as f64 * weight;
         self.recent_successes = self.recent_successes * kept + successes as f64 * weight;
         self.recent_seconds = self.recent_seconds * kept + seconds * weight;
-        (self.run, self.run_calls, self.broken, self.last_success) = (0, 0, 0, now);
-        self.successes += successes;
+        self.end_run();
+        (self.successes, self.last_success) = (self.successes + successes, now);
+    }
+
+    fn end_run(&mut self) {
+        (self.run, self.run_calls, self.broken, self.first_of_run) = (0, 0, 0, None);
+        (self.wave, self.wave_errors) = (0, 0);
     }
 
     /// The error of a call, while so many others are in flight. Calls get `stamp` from now on.
     pub(super) fn fail_call(&mut self, ticket: Ticket, in_flight: u64, stamp: Stamp, now: Time) {
         self.fail(ticket.has(Flag::Established), now);
-        if self.run == 1 {
-            (self.run_began, self.first_of_run, self.unexplained) = (now, stamp, in_flight as i64);
-        } else if ticket.stamp() < self.first_of_run {
-            self.unexplained -= 2;
+        if self.first_of_run.is_none() {
+            (self.run_began, self.first_of_run) = (now, Some(stamp));
+            (self.wave, self.wave_errors) = (in_flight, 0);
+        } else if Some(ticket.stamp()) < self.first_of_run {
+            self.wave_errors += 1;
         }
     }
 
     /// `broke` tells that the call was a connection which had been established.
     pub(super) fn fail(&mut self, broke: bool, now: Time) {
         if broke && now.saturating_sub(self.last_error) >= SILENCE {
-            (self.run, self.run_calls, self.broken) = (0, 0, 0);
+            self.end_run();
         }
         self.broken += u64::from(broke);
         self.run += 1;
@@ -106,24 +123,63 @@ impl Evidence {
 
     /// `usual_share` is a share of errors that is known from elsewhere.
     pub(super) fn is_dead(&self, passes: u32, usual_share: f64, now: Time) -> bool {
-        let run = self.run as f64;
-        let share = self.error_share().max(usual_share).clamp(1e-7, 0.95);
-        // Until the first success, nothing tells how long the calls in flight may take.
-        let awaits_first_success =
-            self.successes == 0 && self.unexplained > 0 && now - self.run_began < 5 * SILENCE;
         // The usual gap includes any time in which nobody called, so it may be far too long. The
         // longer the run, the less it is waited for.
         let longest = match self.run {
-            ..100 => 5 * SILENCE,
+            ..100 => PATIENCE,
             100..10_000 => SILENCE,
             _ => Duration::ZERO,
         };
         let silence = self.success_rate().map_or(0.0, |rate| USUAL_SUCCESSES / rate);
+        self.is_unexplained(passes, usual_share, now)
+            && (now - self.last_success).as_secs_f64() >= silence.min(longest.as_secs_f64())
+    }
+
+    /// Whether many callers fail at once, and keep coming.
+    pub(super) fn is_flood(&self, passes: u32, usual_share: f64, now: Time) -> bool {
+        self.wave_errors >= FLOOD
+            && self.calls_keep_coming()
+            && self.is_unexplained(passes, usual_share, now)
+    }
+
+    /// Whether neither chance nor the calls in flight explain the run.
+    fn is_unexplained(&self, passes: u32, usual_share: f64, now: Time) -> bool {
+        let run = self.run as f64;
+        let share = self.error_share().max(usual_share).clamp(1e-7, 0.95);
+        // Waiting for the wave costs nothing while few calls follow it. And until the first success,
+        // nothing tells how long it may take.
+        let may_yet_succeed = if self.was_misled || !self.calls_keep_coming() {
+            run < MOST_CALLS * (self.wave + self.run_calls) as f64
+        } else {
+            self.successes == 0 && 2 * self.wave_errors < self.wave
+        };
+        let awaits_wave = may_yet_succeed && now - self.run_began < PATIENCE;
         self.run > passes.into()
             && run * -share.ln() > IMPROBABLE
             && run >= MOST_CALLS * self.run_calls as f64
-            && (!awaits_first_success || longest.is_zero())
-            && (now - self.last_success).as_secs_f64() >= silence.min(longest.as_secs_f64())
+            && (!awaits_wave || self.run >= 10_000)
+    }
+
+    fn calls_keep_coming(&self) -> bool {
+        2 * self.run_calls >= self.run
+    }
+
+    /// Calls are held back on this run alone. That is a mistake if a fair part of the wave succeeds.
+    pub(super) fn allow_disproof(&mut self) {
+        self.disproof = Some(((1.0 - MOST_CALLS) * self.wave as f64).max(USUAL_SUCCESSES) as u64);
+    }
+
+    /// The backoff no longer rests on the run alone.
+    pub(super) fn confirm(&mut self) {
+        self.disproof = None;
+    }
+
+    /// Successes beyond the calls that have passed since must be of the wave.
+    pub(super) fn is_disproved_by(&mut self, new: Counts) -> bool {
+        self.disproof = self.disproof.map(|left| (left + new.calls).saturating_sub(new.successes));
+        let is_disproved = self.disproof.take_if(|left| *left == 0).is_some();
+        self.was_misled |= is_disproved;
+        is_disproved
     }
 
     /// The test for failures reported from outside, which stand for no call: each success since
@@ -147,11 +203,12 @@ impl Evidence {
 
     /// Forgets the run, and keeps the share of errors that was usual before it.
     pub(super) fn recover(&mut self, now: Time) {
-        let Self { recent_errors, recent_successes, recent_seconds, .. } = *self;
+        let Self { recent_errors, recent_successes, recent_seconds, was_misled, .. } = *self;
         *self = Self {
             recent_errors,
             recent_successes,
             recent_seconds,
+            was_misled,
             last_success: now,
             watched_at: now,
             ..Self::default()
@@ -172,8 +229,15 @@ impl Evidence {
         (self.gave_up, self.unanswered_for) = (0, Duration::ZERO);
     }
 
-    pub(super) fn give_up(&mut self) {
-        self.gave_up = self.gave_up.saturating_add(1);
+    /// No call has been made since the last look, and none is in flight.
+    pub(super) fn note_idle(&mut self, now: Time) {
+        if now.saturating_sub(self.gave_up_at) >= PATIENCE {
+            self.answer();
+        }
+    }
+
+    pub(super) fn give_up(&mut self, now: Time) {
+        (self.gave_up, self.gave_up_at) = (self.gave_up.saturating_add(1), now);
         self.run_calls = self.run_calls.saturating_sub(1);
     }
 

@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use super::{Flag, Machine, Role, Stage, Ticket, Time, outage::SILENCE};
+use super::{Flag, Machine, Role, Stage, Ticket, Time, outage::SILENCE, pace::Pacer};
 use crate::{Event, Outcome, cause::Reason};
 
 impl Machine {
@@ -86,17 +86,23 @@ impl Machine {
         // Every connection breaks in the end, however slowly they are made, so that sets no pace.
         let is_break = ticket.has(Flag::Established) && !told;
         let usual_share = self.pacer.as_ref().map_or(0.0, |pacer| pacer.usual_error_share());
-        if self.policy.is_strict()
-            || hint.is_some()
-            || self.is_unproven_probe(ticket)
-            || self.evidence.is_dead(self.policy.passes, usual_share, now)
-        {
+        let is_certain =
+            self.policy.is_strict() || hint.is_some() || self.is_unproven_probe(ticket);
+        if is_certain || self.evidence.is_dead(self.policy.passes, usual_share, now) {
             let reason = if is_break { Reason::Broken } else { Reason::Errors };
             self.start_backoff(hint.map_or(reason, Reason::Hint), now);
+            if !is_certain && !is_break {
+                self.evidence.allow_disproof();
+            }
         } else if !is_break {
             let was_paced = self.rate().is_some();
             self.prepare_to_pace(now);
             self.pace(now, |pacer, now| pacer.error(ticket.stamp(), told, now));
+            if self.rate().is_none() && self.evidence.is_flood(self.policy.passes, usual_share, now)
+            {
+                self.evidence.allow_disproof();
+                self.pace(now, Pacer::stem_flood);
+            }
             if !was_paced && self.rate().is_some() {
                 self.reason = Some(Reason::Errors);
             }
@@ -105,7 +111,7 @@ impl Machine {
 
     fn record_give_up(&mut self, ticket: Ticket, now: Time) {
         if self.policy.detects_hangs() && self.epochs.is_current(ticket) {
-            self.evidence.give_up();
+            self.evidence.give_up(now);
             self.back_off_if_hung(now);
         }
         // In a hang, giving up is how probes fail, and the schedule brings the next. Otherwise the
@@ -183,6 +189,7 @@ impl Machine {
             self.epochs.start_outage();
         }
         self.epochs.start_period();
+        self.evidence.confirm();
         let schedule = &mut self.schedule;
         schedule.draw = self.rng.f64();
         schedule.wait = wait.unwrap_or(self.policy.jittered(period, schedule.draw));
@@ -207,6 +214,7 @@ impl Machine {
         schedule.hinted_until = schedule.hinted_until.max(now.saturating_add(hint));
         // The hint is newer than any probe in flight, so none of those may cut it short.
         self.epochs.start_outage();
+        self.evidence.confirm();
         self.policy.jittered_hint(hint, schedule.draw)
     }
 
@@ -223,11 +231,17 @@ impl Machine {
         }
     }
 
+    /// Ends the backoff or the pacing that a misleading run of errors began.
+    pub(super) fn call_off(&mut self, now: Time) {
+        if self.in_outage() { self.recover(now) } else { self.pace(now, |pacer, _| pacer.lift()) }
+    }
+
     pub(super) fn recover(&mut self, now: Time) {
+        let probe_time = self.calm_for(now).as_secs_f64();
         self.start_afresh(now);
         // Pacing from before the backoff ends with it, so this is announced after the recovery.
         let (counts, announced) = (self.counts, self.events.len());
-        self.pace(now, |pacer, now| pacer.resume(counts, now));
+        self.pace(now, |pacer, now| pacer.resume(counts, probe_time, now));
         let pacing = self.events.split_off(announced);
         // A rate that is known from earlier stops takes the place of the ramp.
         let limit = if self.rate().is_some() { u32::MAX } else { 2 };

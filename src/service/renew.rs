@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-use crate::{Gate, gate::Plugin};
+use crate::{Gate, Phase, gate::Plugin};
 
 type CloneFn<S> = fn(&S) -> S;
 
@@ -42,9 +42,13 @@ impl<S> Renew<S> {
     }
 
     /// Whether capacity that the service holds could be missed by another, and can't be given back.
+    /// A pause has no probe to miss it.
     pub(super) fn would_strand_capacity(&self) -> bool {
         let Self::Original { clone, gate } = self else { return false };
-        mem::needs_drop::<S>() && clone.get().is_none() && wrapped(gate).load(Relaxed) > 1
+        mem::needs_drop::<S>()
+            && clone.get().is_none()
+            && wrapped(gate).load(Relaxed) > 1
+            && gate.read(|machine| machine.phase() != Phase::Paused)
     }
 
     /// Returns whether it could.

@@ -196,3 +196,13 @@ async fn only_resume_and_reset_shorten_a_pause() {
         assert!(!gate.can_run());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_stops_a_ready_handle_of_a_gate_with_two_services() {
+    let (layer, dependency) = (layer(), Dependency::default());
+    let (mut a, _b) = (layer.layer(dependency.clone()), layer.layer(Dependency::default()));
+    a.ready().await.unwrap();
+    layer.gate().pause(FOREVER);
+    _ = a.call(Order::Succeed).await;
+    assert_eq!(dependency.calls(), 0);
+}

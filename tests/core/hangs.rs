@@ -1,7 +1,7 @@
 //! What makes a hang, call by call.
 
 use tokio::time::sleep;
-use tower_backoff::{Gate, Outcome, Phase};
+use tower_backoff::{Gate, Outcome, Phase, Policy};
 
 use crate::support::*;
 
@@ -47,4 +47,25 @@ async fn closing_connections_is_not_giving_up() {
     drop(connections);
     sleep(secs(2)).await;
     assert_eq!(gate.status().phase, Phase::Healthy);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancelling_a_batch_does_not_stop_a_slow_healthy_dependency() {
+    let gate = Gate::new(Policy::default().seed(1));
+    drain(&gate, 100).await;
+    drop((0..20).map(|_| gate.try_enter().unwrap()).collect::<Vec<_>>());
+    sleep(secs(3600)).await;
+    // Ten calls a second, each answered in 5 s.
+    let mut rejected = 0;
+    for _ in 0..100 {
+        match gate.try_enter() {
+            Ok(permit) => drop(tokio::spawn(async {
+                sleep(secs(5)).await;
+                permit.succeed();
+            })),
+            Err(_) => rejected += 1,
+        }
+        sleep(ms(100)).await;
+    }
+    assert_eq!(rejected, 0);
 }

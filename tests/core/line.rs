@@ -2,16 +2,18 @@
 
 use std::{
     future::poll_fn,
+    pin::pin,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, Service, ServiceExt};
-use tower_backoff::{BackoffLayer, Gate, Policy};
+use tower_backoff::{BackoffLayer, Gate, Outcome, Policy};
 
 use crate::support::{Order::*, *};
 
@@ -146,4 +148,53 @@ fn waiters_outlive_the_runtime_of_the_first_in_line() {
     second.block_on(tokio::task::yield_now());
     drop(first);
     second.block_on(async { timeout(secs(20), live).await.unwrap().unwrap() });
+}
+
+#[test]
+fn a_handle_left_on_an_idle_runtime_holds_nobody_up() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let layer = BackoffLayer::new(ms(50), ms(50)).delay(FOREVER);
+    layer.gate().mark_fail();
+    // A blocking client: its runtime runs only during a call.
+    let (idle, mut handle) = (runtime(), layer.layer(Dependency::default()));
+    idle.block_on(async { assert!(poll_once(&mut handle).is_pending()) });
+    let waited =
+        runtime().block_on(async { timeout(secs(20), layer.gate().enter()).await.is_ok() });
+    assert!(waited, "still shut; can_run: {}", layer.gate().can_run());
+}
+
+/// Polls for each admitted call, while so many waiters leave a backoff.
+async fn polls_per_call(policy: Policy, waiters: usize) -> (usize, usize) {
+    let gate = Gate::new(policy);
+    // Two hints with 200 calls a second between them set a pace.
+    gate.enter().await.report(Outcome::RetryAfter(ms(500)));
+    for _ in 0..50 {
+        gate.enter().await.succeed();
+        sleep(ms(10)).await;
+    }
+    gate.enter().await.report(Outcome::RetryAfter(secs(2)));
+    let (polls, calls) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    for _ in 0..waiters {
+        let (gate, polls, calls) = (gate.clone(), polls.clone(), calls.clone());
+        tokio::spawn(async move {
+            let mut enter = pin!(gate.enter());
+            let permit = poll_fn(|cx| {
+                polls.fetch_add(1, SeqCst);
+                enter.as_mut().poll(cx)
+            });
+            permit.await.succeed();
+            calls.fetch_add(1, SeqCst);
+        });
+    }
+    sleep(secs(4)).await;
+    let before = (polls.load(SeqCst), calls.load(SeqCst));
+    sleep(secs(2)).await;
+    (polls.load(SeqCst) - before.0, calls.load(SeqCst) - before.1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_min_starts_no_storm_of_roll_calls() {
+    let policy = Policy::default().min(Duration::from_micros(100));
+    let (polls, calls) = polls_per_call(policy, 1000).await;
+    assert!(polls < 10 * calls, "{polls} polls for {calls} calls");
 }

@@ -10,6 +10,8 @@ mod counting;
 mod delay;
 mod descriptions;
 mod events;
+mod extremes;
+mod floods;
 mod hangs;
 mod hints;
 #[cfg(feature = "keyed")]
@@ -26,5 +28,6 @@ mod run;
 mod schedule;
 mod service;
 mod stacks;
+mod stops;
 mod tolerance;
 mod waves;

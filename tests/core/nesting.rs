@@ -1,13 +1,13 @@
 //! A gate that is met twice in one call.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex,
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
 use tokio::time::{Instant, sleep, timeout};
 use tower::{BoxError, Layer, service_fn};
-use tower_backoff::{BackoffLayer, Gate, Phase};
+use tower_backoff::{BackoffLayer, Gate, Outcome, Permit, Phase, Policy};
 
 use crate::support::{Order::*, *};
 
@@ -76,4 +76,64 @@ async fn the_probe_of_one_gate_is_no_pass_at_another() {
     inner.mark_fail();
     outer.run(async { inner.try_enter() }).await.unwrap_err();
     assert_eq!(inner.status().rejections, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_holds_inside_a_call_that_began_as_the_probe() {
+    let gate = due(Policy::default()).await;
+    let session = gate.run(async {
+        gate.try_enter().unwrap().succeed();
+        assert_eq!(gate.status().phase, Phase::Healthy);
+        sleep(secs(3600)).await;
+        gate.pause(FOREVER);
+        Ok::<_, ()>(gate.try_enter().is_ok())
+    });
+    assert_eq!(session.await, Ok(false), "a call passed the pause");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_layers_on_one_gate_pace_as_one_does() {
+    let mut failed = Vec::new();
+    for layers in [1, 2] {
+        // A quota of 100 a second, and 200 calls a second for a minute.
+        let gate = Gate::new(Policy::default().seed(1));
+        let bucket = Mutex::new((10.0, Instant::now()));
+        let errors = AtomicUsize::new(0);
+        let call = async || {
+            let (tokens, at) = &mut *bucket.lock().unwrap();
+            *tokens = f64::min(10.0, *tokens + 100.0 * at.elapsed().as_secs_f64());
+            *at = Instant::now();
+            if *tokens < 1.0 {
+                errors.fetch_add(1, SeqCst);
+                return Err(());
+            }
+            *tokens -= 1.0;
+            Ok(())
+        };
+        for _ in 0..12_000 {
+            let inner = async { if layers == 2 { gate.run(call()).await } else { call().await } };
+            _ = gate.run(inner).max_wait(secs(0)).await;
+            sleep(ms(5)).await;
+        }
+        failed.push(errors.into_inner());
+    }
+    assert!(failed[1] < 2 * failed[0], "{failed:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_inside_a_paced_call_runs_up_no_endless_debt_of_turns() {
+    let gate = Gate::new(Policy::default().seed(1));
+    for _ in 0..2 {
+        drain(&gate, 30).await;
+        gate.enter().await.report(Outcome::RetryAfter(secs(1)));
+    }
+    let session = gate.run(async {
+        gate.enter().await.succeed();
+        let passed = (0..10_000).filter_map(|_| gate.try_enter().map(Permit::succeed).ok()).count();
+        Ok::<_, ()>(passed)
+    });
+    let passed = session.await.unwrap();
+    assert!((10..1000).contains(&passed), "{passed}");
+    assert_eq!(gate.status().phase, Phase::Pacing);
+    assert!(gate.status().time_left < secs(2));
 }

@@ -58,7 +58,7 @@ async fn errors_that_come_before_the_first_answers_are_no_outage() {
     let mut calls: Vec<_> = (0..200).map(|_| gate.try_enter().unwrap()).collect();
     calls.drain(..40).for_each(|call| call.fail());
     assert_eq!(gate.status().phase, Phase::Healthy);
-    calls.drain(..100).for_each(|call| call.fail());
+    calls.drain(..120).for_each(|call| call.fail());
     assert_eq!(gate.status().phase, Phase::BackingOff);
 }
 

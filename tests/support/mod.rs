@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep};
 use tower::{BoxError, Service, ServiceExt};
 use tower_backoff::{BackoffLayer, Event, Gate, Policy, Rejected};
@@ -196,4 +196,16 @@ impl Log {
         let text = std::fs::read_to_string(&self.file).unwrap();
         text.lines().map(|line| line.trim().to_owned()).collect()
     }
+}
+
+/// How long so many callers take, all at once, on a dependency that answers in 10 ms.
+pub async fn drain(gate: &Gate, callers: usize) -> Duration {
+    let call = async |_| {
+        let permit = gate.enter().await;
+        sleep(ms(10)).await;
+        permit.succeed();
+    };
+    let start = Instant::now();
+    join_all((0..callers).map(call)).await;
+    start.elapsed()
 }

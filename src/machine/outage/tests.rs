@@ -89,7 +89,7 @@ fn a_run_must_cover_three_quarters_of_the_calls_that_could_have_failed() {
         watch.count(Counts { calls: 50, ..Counts::default() }).fail(12);
         watch.count(Counts { calls: 5, ..Counts::default() });
         watch.count(Counts { calls: calls - 5, ignored, ..Counts::default() });
-        (0..given_up).for_each(|_| watch.evidence.give_up());
+        (0..given_up).for_each(|_| watch.evidence.give_up(Duration::ZERO));
         assert_eq!(watch.is_dead(), is_dead, "{calls}, {ignored}, {given_up}");
     }
 }
@@ -99,7 +99,8 @@ fn before_the_first_success_half_of_the_calls_in_flight_must_fail_too() {
     let begun = || {
         let mut watch = Watch::new();
         let early = watch.ticket();
-        assert!(!watch.fail_call(early, 8).fail(20).is_dead());
+        let more = Counts { calls: 20, ..Counts::default() };
+        assert!(!watch.fail_call(early, 8).count(more).fail(20).is_dead());
         (watch, early)
     };
     let (mut watch, early) = begun();
@@ -108,9 +109,50 @@ fn before_the_first_success_half_of_the_calls_in_flight_must_fail_too() {
     let (mut watch, _) = begun();
     assert!(!watch.wait(5 * SILENCE - MS).is_dead() && watch.wait(MS).is_dead());
     assert!(begun().0.fail(10_000).is_dead());
+}
 
+/// A gate that is used to successes, after the first 21 errors of a wave of 100 and so many calls.
+fn in_a_wave(gap: Duration, calls: u64) -> Watch {
+    let mut watch = Watch::used_to(0, gap);
+    let early = watch.ticket();
+    watch.fail_call(early, 100).count(Counts { calls, ..Counts::default() });
+    (0..20).for_each(|_| _ = watch.fail_call(early, 0));
+    watch
+}
+
+#[test]
+fn a_wave_is_waited_for_while_few_calls_follow_it() {
+    assert!(in_a_wave(Duration::ZERO, 11).is_dead());
+    assert!(!in_a_wave(Duration::ZERO, 10).is_dead());
+    let mut watch = in_a_wave(Duration::ZERO, 0);
+    assert!(!watch.fail(53).is_dead() && watch.fail(1).is_dead());
+}
+
+#[test]
+fn a_wave_is_waited_for_once_another_has_misled() {
     let mut watch = Watch::used_to(0, Duration::ZERO);
-    assert!(watch.fail_call(watch.ticket(), 8).fail(20).is_dead());
+    watch.evidence.allow_disproof();
+    let new = |calls, successes| Counts { calls, successes, ..Counts::default() };
+    let disproved = [new(0, 9), new(5, 5), new(0, 1), new(0, 20)];
+    assert_eq!(
+        disproved.map(|new| watch.evidence.is_disproved_by(new)),
+        [false, false, true, false]
+    );
+    watch.evidence.recover(watch.now);
+    let ticket = watch.ticket();
+    watch.count(new(1, 1)).fail_call(ticket, 60).count(new(40, 0));
+    assert!(!watch.fail(73).is_dead() && watch.fail(1).is_dead());
+}
+
+#[test]
+fn a_flood_is_many_errors_of_one_wave_while_calls_keep_coming() {
+    let is_flood = |watch: &Watch| watch.evidence.is_flood(10, 0.0, watch.now);
+    let watch = in_a_wave(10 * MS, 20);
+    assert!(is_flood(&watch) && !watch.is_dead());
+    assert!(!watch.evidence.is_flood(10, 0.9, watch.now));
+    assert!(!is_flood(in_a_wave(10 * MS, 0).wait(5 * SILENCE)));
+    let mut alone = Watch::used_to(0, 10 * MS);
+    assert!(!is_flood(alone.fail(100).count(Counts { calls: 100, ..Counts::default() })));
 }
 
 #[test]
@@ -210,7 +252,7 @@ fn a_hang_takes_more_than_passes_callers_who_give_up_and_a_second_of_waiting() {
         (11, true, SILENCE, Counts { stray_errors: 1, ..none }, false),
     ] {
         let Watch { mut evidence, now, .. } = Watch::new();
-        (0..gave_up).for_each(|_| evidence.give_up());
+        (0..gave_up).for_each(|_| evidence.give_up(now));
         evidence.watch_for_answers(new, was_waiting, now + time);
         assert_eq!(evidence.is_hung(10), is_hung, "{gave_up}, {was_waiting}, {time:?}, {new:?}");
     }
@@ -221,7 +263,7 @@ fn the_silence_is_timed_from_the_first_who_gives_up_and_watched_from_the_second(
     let Watch { mut evidence, now, .. } = Watch::new();
     evidence.watch_for_answers(Counts::default(), true, now + 60 * SILENCE);
     for suspects_hang in [false, true, true] {
-        evidence.give_up();
+        evidence.give_up(now);
         assert_eq!((evidence.suspects_hang(), evidence.is_hung(1)), (suspects_hang, false));
     }
 }

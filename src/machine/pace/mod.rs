@@ -34,6 +34,8 @@ use crate::cause::Reason;
 const SLOWEST: f64 = 0.2;
 /// The least that pacing starts at, if too few calls succeeded to measure their rate.
 const SLOWEST_GUESS: f64 = 10.0;
+/// The rate that a flood is cut to. It doubles from there until errors come.
+const FLOOD_RATE: f64 = 100.0;
 const FASTEST: f64 = 1e9;
 
 /// The calls in a round. Fewer do while the rate doubles without an error.
@@ -164,9 +166,17 @@ impl Pacer {
 
     pub(super) fn admit(&mut self, now: Moment) {
         let Some(rate) = self.rate else { return };
-        let slack = self.slack.max(SLACK_TIME).max(SLACK_CALLS / rate);
-        self.next_call = self.next_call.max(now.time - slack) + rate.recip();
+        self.next_call = self.next_call.max(now.time - self.slack_at(rate)) + rate.recip();
         self.end_round_if_over(now);
+    }
+
+    /// Whether a call may take a turn before it has come. A burst's worth may, a few times over.
+    pub(super) fn lends_turns(&self, now: Time) -> bool {
+        self.rate.is_none_or(|rate| self.next_call < now.as_secs_f64() + 4.0 * self.slack_at(rate))
+    }
+
+    fn slack_at(&self, rate: f64) -> f64 {
+        self.slack.max(SLACK_TIME).max(SLACK_CALLS / rate)
     }
 
     /// An error during a backoff tells only how long errors take.
@@ -189,8 +199,8 @@ impl Pacer {
         (self.round, self.next_call) = (self.round.next(now), now.time);
     }
 
-    /// The backoff is over.
-    pub(super) fn resume(&mut self, counts: Counts, now: Moment) {
+    /// The backoff is over, and its last probe took so long.
+    pub(super) fn resume(&mut self, counts: Counts, probe_time: f64, now: Moment) {
         let base = mem::take(&mut self.base);
         // A base from few calls may be no more than the start of this very outage.
         let base = if base.calls >= 10.0 * ROUND_CALLS { base.error_share() } else { 0.0 };
@@ -198,6 +208,9 @@ impl Pacer {
         (self.round, self.bad) = (self.round.next(now), Sample::default());
         if let Some(ceiling) = self.stops.resume(counts, self.round.told, base, now.time) {
             self.start_at(ceiling, 1.0, now);
+        } else {
+            // Errors that were timeouts say nothing of a dependency that answers again.
+            self.round.lag = self.round.lag.min(probe_time);
         }
     }
 
@@ -209,6 +222,12 @@ impl Pacer {
             let per_round = FEW_WAITERS as f64 / (round::SHORTEST + self.round.lag);
             self.start_at(per_round.min(waiters as f64), 1.0, now);
         }
+    }
+
+    /// Callers who retry at once would fail thousands of times before two rounds have been measured.
+    pub(super) fn stem_flood(&mut self, now: Moment) {
+        self.round = self.round.next(now);
+        self.start_at(FLOOD_RATE, 1.0, now);
     }
 
     fn end_round_if_over(&mut self, now: Moment) {
@@ -258,7 +277,8 @@ impl Pacer {
     }
 
     fn end_bad_round(&mut self, round: Round, now: Moment) {
-        let was_bad = self.bad.calls > 0.0;
+        // One bad round may be chance, unless the rate has just been doubled.
+        let was_bad = self.bad.calls > 0.0 || self.rate.is_some() && self.step == 1.0;
         self.bad = self.bad.at_most(10.0 * ROUND_CALLS) + round.sample;
         let is_clear = self.bad.above(self.base) > 1.3 * CLEAR && self.bad.errors >= 2.0 * HANDFUL;
         if !was_bad

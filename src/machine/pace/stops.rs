@@ -3,8 +3,9 @@
 //! A quota that answers with a hint, or a queue that overflows, gives no warning: all is well until
 //! nothing is. Such a stop is expensive. So when one follows another, the rate stays under a
 //! *ceiling* a little below the one that led to it. That holds for twelve times as long as the stop
-//! took, and rises ever faster after that. If the next stop comes no later for it, load was not the
-//! cause, and the next few stops set no ceiling.
+//! took, and rises ever faster after that. If the next stop comes no later for it, or ceilings
+//! sink far below what got through without them, load was not the cause, and the next few stops set
+//! none.
 
 use std::mem;
 
@@ -18,6 +19,8 @@ const A_LITTLE_UNDER: f64 = 0.92;
 const STOPS_PER_HOLD: f64 = 12.0;
 const LONGEST_HOLD: f64 = 120.0;
 const HOLDS: f64 = 3.0;
+/// A ceiling below this share of what got through without one costs more than the stops do.
+const TOO_LOW: f64 = 0.65;
 /// The fewest successes that give a rate.
 const FEWEST: f64 = 20.0;
 
@@ -47,6 +50,8 @@ struct Stop {
     ended: f64,
     /// All calls until its end that have not failed.
     taken: f64,
+    /// The most calls per second that got through without a ceiling, the stops included.
+    best_average: f64,
     ceiling: Option<f64>,
     hold: f64,
 }
@@ -92,14 +97,15 @@ impl Stops {
             Reason::Hint(hint) => 2.0 * hint.as_secs_f64() + 10.0,
             _ => f64::INFINITY,
         };
+        let stopped = (now - began).min(longest);
         let mut this = Stop {
             hinted,
             is_relapse: self.last.is_some()
                 && last.hinted == hinted
                 && ran < UNRELATED + HOLDS * last.hold,
             ran,
-            stopped: (now - began).min(longest),
-            ended: now,
+            stopped,
+            ended: began + stopped,
             taken: (counts.successes + counts.in_flight()) as f64,
             ..Stop::default()
         };
@@ -110,23 +116,34 @@ impl Stops {
             && this.stopped < 3.0 * last.stopped;
         // A quota that allowed a long burst may be a window, whose stops cost nothing.
         let is_costly_hint = hinted && (last.is_relapse || taken < 5.0 * FEWEST);
-        if this.is_relapse && (is_costly_hint || could_be_load && !self.excuse(last, this)) {
+        if this.is_relapse && (is_costly_hint || could_be_load) {
             // The shorter the run, the less its rate says. A quota may have allowed a burst.
             let trust = ran / (ran + this.stopped);
             let under = if hinted { A_LITTLE_UNDER.min(trust.sqrt()) } else { A_LITTLE_UNDER };
             let peak = best_rate.max(taken / ran.max(1e-3));
             // What got through on average, the stop included, is surely within the limit.
             let average = taken / (ran + this.stopped);
-            this.ceiling = Some((peak * under).max(0.98 * average) / (1.0 - base).max(0.01));
-            this.hold = (STOPS_PER_HOLD * this.stopped * trust.max(0.25)).min(LONGEST_HOLD);
+            let ceiling = (peak * under).max(0.98 * average);
+            // Hints come at uneven times, so there only a loss shows that ceilings are in vain.
+            let is_in_vain = if hinted {
+                ceiling < TOO_LOW * last.best_average
+            } else {
+                ran < (1.2 * last.ran).min(0.7 * last.hold) && ran > this.stopped
+            };
+            let kept = if is_in_vain { 0.0 } else { last.best_average };
+            this.best_average = if last.ceiling.is_none() { average.max(kept) } else { kept };
+            if !self.excuse(is_in_vain) {
+                this.ceiling = Some(ceiling / (1.0 - base).max(0.01));
+                this.hold = (STOPS_PER_HOLD * this.stopped * trust.max(0.25)).min(LONGEST_HOLD);
+            }
         }
         self.last = Some(this);
-        this.ceiling
+        this.ceiling.filter(|_| self.ceiling(now).is_finite())
     }
 
-    fn excuse(&mut self, last: Stop, this: Stop) -> bool {
-        let came_no_later = this.ran < (1.2 * last.ran).min(0.7 * last.hold);
-        if came_no_later && this.ran > this.stopped {
+    /// Whether this stop sets no ceiling, as this one or an earlier one was in vain.
+    fn excuse(&mut self, is_in_vain: bool) -> bool {
+        if is_in_vain {
             self.last_excused = self.last_excused.saturating_mul(2).saturating_add(4);
             self.excused = self.last_excused;
         }

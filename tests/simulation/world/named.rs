@@ -65,6 +65,12 @@ pub fn overloaded() -> Vec<Situation> {
         &[(60.0, OK.limited(Quota { rate: 300.0, burst: 30.0 }).answering(Plain429))],
         (92.0, 50.0),
     );
+    let hinted_replicas = situation(
+        "ten unlinked gates share a quota with hints",
+        Workers(200),
+        &[(120.0, OK.limited(Quota { rate: 300.0, burst: 30.0 }).answering(WithHint))],
+        (80.0, 8.0),
+    );
     vec![
         situation("twice what a pool takes", Arrivals(500.0), &[(60.0, pool)], (90.0, 15.0)),
         situation("workers on a pool", Workers(200), &[(60.0, pool)], (90.0, 15.0)),
@@ -96,6 +102,7 @@ pub fn overloaded() -> Vec<Situation> {
             (90.0, 10.0),
         ),
         Situation { guards: 10, ..replicas },
+        Situation { guards: 10, ..hinted_replicas },
     ]
 }
 

@@ -435,7 +435,7 @@ fn a_usual_share_explains_a_stop_only_if_it_rests_on_many_calls() {
             pacer.base = base;
             pacer.stop(Reason::Errors, began);
             let counts = Counts { successes: 500 * stop, ..Counts::default() };
-            pacer.resume(counts, at(began.time + 1.0));
+            pacer.resume(counts, 1.0, at(began.time + 1.0));
         }
         assert_eq!(pacer.rate().is_some(), is_paced);
     }

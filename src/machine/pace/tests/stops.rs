@@ -124,10 +124,11 @@ fn a_hold_is_two_minutes_at_most() {
 fn a_stop_is_not_longer_because_nobody_called_after_its_hint() {
     let after = |seconds| {
         let mut traffic = Traffic::stopped_once(HINT);
-        traffic.run(20, 4).stop(HINT, seconds).unwrap()
+        traffic.run(20, 4).stop(HINT, seconds)
     };
     assert!(after(17) > after(18));
-    assert_eq!(after(18), after(3600));
+    assert_eq!(after(18), after(60));
+    assert_eq!(after(3600), None, "the ceiling has run out meanwhile");
 }
 
 #[test]
@@ -196,5 +197,17 @@ fn a_ceiling_is_kept_up_if_it_put_the_stop_off_or_the_run_was_too_short_to_tell(
         traffic.run(first, 50).stop(ERRORS, stopped).unwrap();
         let ceiling = traffic.run(second, 50).stop(ERRORS, stopped);
         assert_eq!(ceiling.is_some(), is_kept, "after {first} s and {second} s");
+    }
+}
+
+#[test]
+fn after_hints_a_ceiling_is_given_up_far_below_what_got_through_without_one() {
+    for (rate, is_kept) in [(45, true), (43, false)] {
+        let mut traffic = Traffic::stopped_once(HINT);
+        assert_eq!(traffic.run(10, 100).stop(HINT, 4), None);
+        // 57 calls a second, the stop included.
+        traffic.run(10, 80).stop(HINT, 4).unwrap();
+        traffic.run(10, 200).stop(HINT, 4).unwrap();
+        assert_eq!(traffic.run(10, rate).stop(HINT, 4).is_some(), is_kept, "{rate}");
     }
 }
