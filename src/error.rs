@@ -24,8 +24,19 @@ pub struct Rejected(Refusal);
 /// hold and show only its source, so this is what can always be found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Refusal {
-    retry_after_nanos: u64,
+    retry_after: RetryAfter,
     gate: ShortName,
+}
+
+/// The time to come back, in nanoseconds. Unlike a `Duration`, it is returned in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RetryAfter(u64);
+
+impl From<Duration> for RetryAfter {
+    #[inline]
+    fn from(duration: Duration) -> Self {
+        Self(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
 }
 
 /// A gate's name by value, so that a rejection is `Copy` and touches no shared count.
@@ -37,9 +48,8 @@ pub(crate) struct ShortName {
 
 impl Rejected {
     #[inline]
-    pub(crate) fn new(gate: ShortName, retry_after: Duration) -> Self {
-        let retry_after_nanos = retry_after.as_nanos().try_into().unwrap_or(u64::MAX);
-        Self(Refusal { retry_after_nanos, gate })
+    pub(crate) fn new(gate: ShortName, retry_after: RetryAfter) -> Self {
+        Self(Refusal { retry_after, gate })
     }
 
     /// How long until a call is worth trying again.
@@ -48,7 +58,7 @@ impl Rejected {
     /// end is unknown, it is the policy's `min` during a probe or a slow start, and its `max`
     /// during an endless pause.
     pub fn retry_after(&self) -> Duration {
-        Duration::from_nanos(self.0.retry_after_nanos)
+        Duration::from_nanos(self.0.retry_after.0)
     }
 
     /// The [name](crate::Gate::name) of the gate, cut to 63 bytes.
@@ -58,7 +68,7 @@ impl Rejected {
 
     /// Rounded up, so that a caller who waits this long is not early.
     pub(crate) fn millis(self) -> u64 {
-        self.0.retry_after_nanos.div_ceil(1_000_000)
+        self.0.retry_after.0.div_ceil(1_000_000)
     }
 
     /// Finds a rejection in `error` or its sources, however it has been wrapped: by hyper, reqwest,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Count, Gate, line::Place, shared::State};
 use crate::{
     Phase, Rejected,
+    error::RetryAfter,
     machine::{Barrier, Ticket, Time},
 };
 
@@ -72,13 +73,13 @@ impl Gate {
     }
 
     /// Keeps the reservation that is `held` if it still stands, and else asks for a new one.
-    pub(crate) fn reserve(&self, held: Option<Ticket>) -> Result<Ticket, Duration> {
+    pub(crate) fn reserve(&self, held: Option<Ticket>) -> Result<Ticket, RetryAfter> {
         self.free_ticket().map_or_else(|| self.admit(held, |_, _, _| {}), Ok)
     }
 
     /// Starts a call, on the reservation that is `held` if that still stands.
     #[inline]
-    pub(crate) fn launch(&self, held: Option<Ticket>) -> Result<Ticket, Duration> {
+    pub(crate) fn launch(&self, held: Option<Ticket>) -> Result<Ticket, RetryAfter> {
         match self.free_ticket() {
             Some(ticket) => Ok(ticket),
             None => self.launch_guarded(held),
@@ -86,8 +87,11 @@ impl Gate {
     }
 
     #[cold]
-    fn launch_guarded(&self, held: Option<Ticket>) -> Result<Ticket, Duration> {
-        self.admit(held, |state, ticket, now| state.machine.launch(ticket, now))
+    fn launch_guarded(&self, held: Option<Ticket>) -> Result<Ticket, RetryAfter> {
+        match held {
+            Some(turn) if self.honours_turn(turn) => Ok(turn),
+            _ => self.admit(held, |state, ticket, now| state.machine.launch(ticket, now)),
+        }
     }
 
     /// Gives back a reservation on which no call was made.
@@ -100,7 +104,7 @@ impl Gate {
 
     /// Counts a call as turned away.
     #[inline]
-    pub(crate) fn reject(&self, retry_after: Duration) -> Rejected {
+    pub(crate) fn reject(&self, retry_after: RetryAfter) -> Rejected {
         self.count(Count::Rejection);
         Rejected::new(self.0.short_name, retry_after)
     }
@@ -110,7 +114,7 @@ impl Gate {
         &self,
         held: Option<Ticket>,
         then: impl FnOnce(&mut State, Ticket, Time),
-    ) -> Result<Ticket, Duration> {
+    ) -> Result<Ticket, RetryAfter> {
         self.ask(held, |state, outer, now| {
             let ticket = match held {
                 Some(ticket) if state.machine.honours(ticket) => ticket,
@@ -130,7 +134,7 @@ impl Gate {
         &self,
         held: Option<Ticket>,
         ask: impl FnOnce(&mut State, Option<Ticket>, Time) -> Result<T, Barrier>,
-    ) -> Result<T, Duration> {
+    ) -> Result<T, RetryAfter> {
         let outer = self.outer_ticket();
         if let (None, None) = (held, outer)
             && let Some(retry_after) = self.known_barrier()

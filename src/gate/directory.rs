@@ -16,7 +16,10 @@ use std::{
     },
 };
 
-use super::{Gate, Shared, signal::set};
+use super::{
+    Gate, Shared,
+    signal::{load_ticket, set_ticket},
+};
 use crate::{
     machine::Ticket,
     sync::{AtomicU64, LISTED_GATES, Mutex, array, global, lock},
@@ -50,7 +53,7 @@ struct Owner {
 
 /// An entry's index and the generation of its owner, so that a call can't reach a later owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Listing(NonZeroU64);
+pub(super) struct Listing(pub(super) NonZeroU64);
 
 impl Listing {
     /// Takes a vacant entry. Those of a `crowd` get only the upper half of the table.
@@ -95,14 +98,13 @@ impl Listing {
 
     pub(super) fn allow_stray_errors(self, ticket: Option<Ticket>) {
         if ticket.is_none_or(|ticket| !self.allows_stray_error(ticket)) {
-            set(&self.entry().stray_ticket, ticket.map_or(0, |ticket| ticket.0.get()));
+            set_ticket(&self.entry().stray_ticket, ticket);
         }
     }
 
     #[inline]
     pub(super) fn allows_stray_error(self, ticket: Ticket) -> bool {
-        NonZeroU64::new(self.entry().stray_ticket.load(Relaxed))
-            .is_some_and(|first| ticket.follows(Ticket(first)))
+        load_ticket(&self.entry().stray_ticket).is_some_and(|first| ticket.follows(first))
     }
 
     #[inline]

@@ -28,13 +28,7 @@ impl Drop for Scope {
 impl Gate {
     #[inline]
     pub(crate) fn scope(&self, ticket: Ticket) -> Option<Scope> {
-        if ticket.is(Role::Ordinary) { None } else { self.note_running(ticket) }
-    }
-
-    #[cold]
-    fn note_running(&self, ticket: Ticket) -> Option<Scope> {
-        RUNNING.try_with(|running| running.borrow_mut().push((self.address(), ticket))).ok()?;
-        Some(Scope(()))
+        if ticket.is(Role::Ordinary) { None } else { note_running(self.address(), ticket) }
     }
 
     /// The ticket of the call that is running on this thread, if the gate admitted it.
@@ -46,7 +40,14 @@ impl Gate {
         RUNNING.try_with(find).ok()?.filter(|ticket| !ticket.is(Role::Uncounted))
     }
 
+    #[inline]
     fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
+}
+
+#[cold]
+fn note_running(gate: usize, ticket: Ticket) -> Option<Scope> {
+    RUNNING.try_with(|running| running.borrow_mut().push((gate, ticket))).ok()?;
+    Some(Scope(()))
 }

@@ -1,6 +1,12 @@
 //! The right to make one call.
 
-use std::{error::Error, fmt, mem, time::Duration};
+use std::{
+    error::Error,
+    fmt,
+    mem::{self, ManuallyDrop},
+    num::NonZeroU64,
+    time::Duration,
+};
 
 use super::{Count, Gate, directory::Listing, nesting::Scope, signal::nanos, tally::Counter};
 use crate::{
@@ -29,48 +35,51 @@ use crate::{
 /// # Ok::<(), tower_backoff::Rejected>(())
 /// ```
 #[must_use = "dropping a permit gives the call up"]
-pub struct Permit(
+pub struct Permit {
     /// `None` once it has been reported.
-    Option<(Ticket, Owner)>,
-);
+    ticket: Option<Ticket>,
+    /// `finish` takes this out and drops it. If the permit did, it could not stay in registers.
+    owner: ManuallyDrop<Owner>,
+}
 
-enum Owner {
-    /// For an ordinary call that is not timed.
-    Listed(Listing),
-    /// With the nanosecond at which the call began, if it is timed.
-    Held(Gate, u64),
+/// How a call finds its gate. As an enum it would be copied through memory, which triples the cost
+/// of a healthy call.
+struct Owner {
+    /// `None` for an ordinary call of a listed gate that is not timed.
+    gate: Option<Gate>,
+    /// With a gate, the nanosecond at which the call began or `UNTIMED`. Without, the listing.
+    word: u64,
 }
 
 const UNTIMED: u64 = u64::MAX;
 
 impl Gate {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn permit(&self, ticket: Ticket) -> Permit {
-        match self.0.tally.listing {
+        let owner = match self.0.tally.listing {
             Some(listing) if ticket.is(Role::Ordinary) && !ticket.has(Flag::Timed) => {
                 listing.add(Counter::Calls);
-                Permit(Some((ticket, Owner::Listed(listing))))
+                Owner { gate: None, word: listing.0.get() }
             }
-            _ => {
-                let started = self.start_held_call(ticket);
-                Permit(Some((ticket, Owner::Held(self.clone(), started))))
-            }
-        }
+            _ => self.start_held_call(ticket),
+        };
+        Permit { ticket: Some(ticket), owner: ManuallyDrop::new(owner) }
     }
 
-    fn start_held_call(&self, ticket: Ticket) -> u64 {
+    fn start_held_call(&self, ticket: Ticket) -> Owner {
         if ticket.is(Role::Uncounted) {
             self.count(Count::Rejection);
         } else {
             self.0.tally.add(Counter::Calls);
         }
-        if ticket.has(Flag::Timed) { nanos(self.now()) } else { UNTIMED }
+        let word = if ticket.has(Flag::Timed) { nanos(self.now()) } else { UNTIMED };
+        Owner { gate: Some(self.clone()), word }
     }
 }
 
 impl Permit {
     /// Reports that the call succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn succeed(self) {
         self.report(Outcome::Success);
     }
@@ -89,7 +98,7 @@ impl Permit {
     }
 
     /// Reports any outcome, such as a failure with a hint.
-    #[inline]
+    #[inline(always)]
     pub fn report(mut self, outcome: Outcome) {
         self.finish(outcome, None);
     }
@@ -101,9 +110,9 @@ impl Permit {
     /// is longer, it was a failed probe. So a server that accepts and drops sees growing waits.
     #[inline]
     pub fn established(&mut self) {
-        match &mut self.0 {
-            Some((ticket, _)) if ticket.has(Flag::Established) => {}
-            Some((ticket, Owner::Listed(listing))) => {
+        match (&mut self.ticket, self.owner.listing()) {
+            (Some(ticket), _) if ticket.has(Flag::Established) => {}
+            (Some(ticket), Some(listing)) => {
                 listing.add(Counter::Successes);
                 listing.leave();
                 *ticket = ticket.with(Flag::Established);
@@ -114,7 +123,7 @@ impl Permit {
 
     fn establish_held(&mut self) {
         self.fail_if_slow();
-        if let Some((ticket, Owner::Held(gate, _))) = &mut self.0
+        if let (Some(ticket), Some(gate)) = (&mut self.ticket, &self.owner.gate)
             && !ticket.is(Role::Uncounted)
         {
             gate.0.tally.add(Counter::Successes);
@@ -126,15 +135,16 @@ impl Permit {
     }
 
     /// `cause` is formatted only if the outcome starts a backoff or pacing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report_with(mut self, outcome: Outcome, cause: &dyn fmt::Display) {
         self.finish(outcome, Some(cause));
     }
 
-    /// Takes the call out, and leaves a permit that does nothing.
-    #[inline]
+    /// Takes the call out, and leaves a permit that does nothing. This goes word by word, as a wide
+    /// copy of words that have just been written stalls the processor.
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Self {
-        Self(self.0.take())
+        Self { ticket: self.ticket.take(), owner: ManuallyDrop::new(self.owner.take()) }
     }
 
     /// Runs the inner service. Whatever meets the same gate meanwhile is part of this call, and a
@@ -144,14 +154,14 @@ impl Permit {
         struct FailOnPanic<'a>(&'a mut Permit);
 
         impl Drop for FailOnPanic<'_> {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
                 self.0.take().report_with(Outcome::Failure, &"the call panicked");
             }
         }
 
-        let _scope: Option<Scope> = match &self.0 {
-            Some((ticket, Owner::Held(gate, _))) => gate.scope(*ticket),
+        let _scope: Option<Scope> = match (self.ticket, &self.owner.gate) {
+            (Some(ticket), Some(gate)) => gate.scope(ticket),
             _ => None,
         };
         let guard = FailOnPanic(self);
@@ -160,23 +170,23 @@ impl Permit {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, outcome: Outcome, cause: Option<&dyn fmt::Display>) {
-        match (self.0.take(), outcome) {
-            (Some((ticket, Owner::Listed(listing))), Outcome::Success) => {
+        let Some(ticket) = self.ticket.take() else { return };
+        match (self.owner.listing(), outcome) {
+            (Some(listing), Outcome::Success) => {
                 if !ticket.has(Flag::Established) {
                     listing.add(Counter::Successes);
                     listing.leave();
                 }
             }
-            (Some((ticket, owner)), outcome) => owner.finish(ticket, outcome, cause),
-            (None, _) => {}
+            _ => self.owner.take().finish(ticket, outcome, cause),
         }
     }
 
     /// Ends the timing of the call, with a failure if it has been too slow.
     fn fail_if_slow(&mut self) {
-        if let Some((_, Owner::Held(gate, started))) = &mut self.0
+        if let Owner { gate: Some(gate), word: started } = &mut *self.owner
             && gate.overrun(mem::replace(started, UNTIMED)) > Some(Duration::ZERO)
         {
             self.finish(Outcome::Failure, Some(&TOO_SLOW));
@@ -190,32 +200,32 @@ impl Permit {
     /// Whether the gate had met a hint or an overload when it admitted this call.
     #[inline]
     pub(crate) fn has_met_hint(&self) -> bool {
-        self.0.as_ref().is_some_and(|(ticket, _)| ticket.has(Flag::MetHint))
+        self.ticket.is_some_and(|ticket| ticket.has(Flag::MetHint))
     }
 
     /// The answer has begun, and how long it goes on is no measure of slowness. `None` if it began
     /// too late, which has been reported.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stop_timing(mut self) -> Option<Self> {
-        if self.0.as_ref().is_some_and(|(ticket, _)| ticket.has(Flag::Timed)) {
-            self.fail_if_slow();
+        if !self.ticket?.has(Flag::Timed) {
+            return Some(self);
         }
-        self.0.is_some().then_some(self)
+        let mut timed = self.take();
+        timed.fail_if_slow();
+        timed.ticket.is_some().then_some(timed)
     }
 }
 
 impl Drop for Permit {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some((ticket, owner)) = self.0.take() {
-            owner.finish(ticket, Outcome::GaveUp, None);
-        }
+        self.finish(Outcome::GaveUp, None);
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_probe = self.0.as_ref().is_some_and(|(ticket, _)| ticket.is(Role::Probe));
+        let is_probe = self.ticket.is_some_and(|ticket| ticket.is(Role::Probe));
         f.debug_struct("Permit").field("probe", &is_probe).finish_non_exhaustive()
     }
 }
@@ -223,12 +233,21 @@ impl fmt::Debug for Permit {
 const TOO_SLOW: &str = "the call took longer than `slow_call`";
 
 impl Owner {
+    #[inline(always)]
+    fn take(&mut self) -> Self {
+        Self { gate: self.gate.take(), word: self.word }
+    }
+
+    #[inline(always)]
+    fn listing(&self) -> Option<Listing> {
+        NonZeroU64::new(self.word).filter(|_| self.gate.is_none()).map(Listing)
+    }
+
     #[inline(never)]
     fn finish(self, ticket: Ticket, outcome: Outcome, cause: Option<&dyn fmt::Display>) {
-        match self {
-            Self::Held(_, _) if ticket.is(Role::Uncounted) => {}
-            Self::Held(gate, started) => {
-                let (outcome, cause) = match (outcome, gate.overrun(started)) {
+        match (self.listing(), &self.gate) {
+            (None, Some(gate)) if !ticket.is(Role::Uncounted) => {
+                let (outcome, cause) = match (outcome, gate.overrun(self.word)) {
                     (Outcome::Success | Outcome::Ignore, Some(Duration::ZERO)) => (outcome, cause),
                     (Outcome::Success | Outcome::Ignore | Outcome::GaveUp, Some(_)) => {
                         (Outcome::Failure, Some(&TOO_SLOW as _))
@@ -239,7 +258,8 @@ impl Owner {
                     gate.record(ticket, outcome, cause);
                 }
             }
-            Self::Listed(listing) => {
+            (None, _) => {}
+            (Some(listing), _) => {
                 let is_stray = outcome == Outcome::Failure
                     && listing.allows_stray_error(ticket)
                     && listing.add_stray_error();

@@ -8,6 +8,7 @@ use std::{
 
 use super::{Gate, admit::Verdict, shared::State};
 use crate::{
+    error::RetryAfter,
     machine::{Barrier, Ticket, Time},
     sync::AtomicU64,
 };
@@ -18,6 +19,8 @@ use crate::{
 pub(super) struct Signal {
     /// The ticket that any call gets, or zero.
     free_ticket: AtomicU64,
+    /// The oldest ticket for a paced call that is honoured, or zero.
+    oldest_turn: AtomicU64,
     /// The barrier, if that is in the future.
     until: AtomicU64,
     guess: AtomicU64,
@@ -29,14 +32,19 @@ impl Gate {
     /// The ticket for a call, if the gate is healthy.
     #[inline]
     pub(crate) fn free_ticket(&self) -> Option<Ticket> {
-        NonZeroU64::new(self.0.signal.free_ticket.load(Acquire)).map(Ticket)
+        load_ticket(&self.0.signal.free_ticket)
+    }
+
+    /// Whether this is the turn of a paced call, and still stands.
+    pub(super) fn honours_turn(&self, ticket: Ticket) -> bool {
+        load_ticket(&self.0.signal.oldest_turn).is_some_and(|oldest| ticket.is_turn_since(oldest))
     }
 
     /// The time to come back, if a barrier is known to stand.
-    #[inline]
-    pub(super) fn known_barrier(&self) -> Option<Duration> {
+    #[inline(always)]
+    pub(super) fn known_barrier(&self) -> Option<RetryAfter> {
         let signal = &self.0.signal;
-        let until = Duration::from_nanos(signal.until.load(Acquire));
+        let until = Duration::from_nanos(NonZeroU64::new(signal.until.load(Acquire))?.get());
         let now = Some(self.now()).filter(|&now| now < until)?;
         let [guess, backlog] =
             [&signal.guess, &signal.backlog].map(|nanos| Duration::from_nanos(nanos.load(Relaxed)));
@@ -65,12 +73,22 @@ impl Gate {
         if let Some(listing) = self.0.tally.listing {
             listing.allow_stray_errors(ticket.filter(|_| machine.shrugs_off_stray_errors()));
         }
-        set(&signal.free_ticket, ticket.map_or(0, |ticket| ticket.0.get()));
+        set_ticket(&signal.oldest_turn, machine.oldest_turn());
+        set_ticket(&signal.free_ticket, ticket);
     }
 }
 
+#[inline]
+pub(super) fn load_ticket(atomic: &AtomicU64) -> Option<Ticket> {
+    NonZeroU64::new(atomic.load(Acquire)).map(Ticket)
+}
+
+pub(super) fn set_ticket(atomic: &AtomicU64, ticket: Option<Ticket>) {
+    set(atomic, ticket.map_or(0, |ticket| ticket.0.get()));
+}
+
 /// A needless write would take the cache line from every thread that reads it.
-pub(super) fn set(atomic: &AtomicU64, value: u64) {
+fn set(atomic: &AtomicU64, value: u64) {
     if atomic.load(Relaxed) != value {
         atomic.store(value, Release);
     }

@@ -17,6 +17,7 @@ use tokio::{
 use super::{Count, Gate, Permit, Shared, line::Place, shared::State};
 use crate::{
     Rejected,
+    error::RetryAfter,
     machine::{Stamp, Ticket, Time},
     sync::{Mutex, lock},
 };
@@ -48,7 +49,7 @@ struct Wait {
 }
 
 enum Step {
-    Done(Result<Ticket, Duration>),
+    Done(Result<Ticket, RetryAfter>),
     SleepUntil(Time),
 }
 
@@ -73,7 +74,7 @@ impl Waiter {
     pub(crate) fn poll_reserve(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Ticket, Duration>> {
+    ) -> Poll<Result<Ticket, RetryAfter>> {
         let mut this = self.project();
         let gate = this.wait.gate.clone();
         loop {

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use http::{HeaderMap, Response};
@@ -35,7 +35,7 @@ pub(super) struct Call {
 
 impl Call {
     /// `None` if the outcome is known already, and has been reported.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(
         grpc: &Grpc,
         permit: Permit,
@@ -59,7 +59,7 @@ fn end(call: &mut Option<Call>, trailers: Option<&HeaderMap>) {
 }
 
 impl<B> ResponseBody<B> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(inner: B, call: Option<Call>) -> Self {
         Self { inner: Some(inner), call }
     }
@@ -76,10 +76,11 @@ impl<B: Body<Error: 'static>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
         let Some(mut inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
-        let frame = ready!(inner.as_mut().poll_frame(cx));
-        let Some(call) = this.call else { return Poll::Ready(frame) };
-        match &frame {
-            Some(Ok(frame)) => {
+        // Looked at where it lies, as each move of a frame is a copy.
+        let polled = inner.as_mut().poll_frame(cx);
+        match (&polled, &mut *this.call) {
+            (Poll::Pending, _) | (_, None) => {}
+            (Poll::Ready(Some(Ok(frame))), Some(call)) => {
                 let found = match (&mut call.web, frame.data_ref()) {
                     (Some(scanner), Some(data)) => scanner.scan(data),
                     _ => Found::Message,
@@ -98,14 +99,14 @@ impl<B: Body<Error: 'static>> Body for ResponseBody<B> {
                     Found::Nothing => {}
                 }
             }
-            Some(Err(error)) => {
+            (Poll::Ready(Some(Err(error))), _) => {
                 if let Some(call) = this.call.take() {
                     call.grpc.report_error(call.permit, error);
                 }
             }
-            None => end(this.call, None),
+            (Poll::Ready(None), _) => end(this.call, None),
         }
-        Poll::Ready(frame)
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

@@ -119,7 +119,7 @@ impl<R> BackoffLayer<Grpc, R> {
 impl<B: Body, E: 'static> Classify<Response<B>, E> for Grpc {
     type Response = Response<ResponseBody<B>>;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
         match result {
             Ok(response) => self.report_head(permit, response.status(), response.headers()),
@@ -130,7 +130,7 @@ impl<B: Body, E: 'static> Classify<Response<B>, E> for Grpc {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wrap(&self, response: Response<B>, permit: Option<Permit>) -> Self::Response {
         let call = permit.and_then(|permit| Call::begin(self, permit, &response));
         response.map(|body| ResponseBody::new(body, call))

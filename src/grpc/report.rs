@@ -12,14 +12,14 @@ use crate::{
 pub(super) const STATUS: &str = "grpc-status";
 
 /// gRPC sends few headers, so comparing their names is quicker than hashing ours.
-#[inline]
+#[inline(always)]
 fn status_of(headers: &HeaderMap) -> Option<&HeaderValue> {
     headers.iter().find(|(name, _)| name.as_str() == STATUS).map(|(_, code)| code)
 }
 
 impl Grpc {
     /// Gives the permit back if the outcome is still to come in the body.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_head(
         &self,
         permit: Permit,
@@ -35,7 +35,7 @@ impl Grpc {
     }
 
     /// Gives the permit back if the body is gRPC, with a scanner if it is gRPC-Web.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_body(
         &self,
         permit: Permit,
@@ -68,7 +68,7 @@ impl Grpc {
     }
 
     /// Reports a body that has ended, with or without trailers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_end(&self, permit: Permit, trailers: Option<&HeaderMap>) {
         match trailers.and_then(|trailers| Some((status_of(trailers)?, trailers))) {
             Some((code, trailers)) => self.report_code(permit, code, trailers),
@@ -76,7 +76,7 @@ impl Grpc {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_ok(&self, permit: Permit) {
         match self.adjust {
             None => permit.succeed(),
@@ -89,7 +89,7 @@ impl Grpc {
         report_any(permit, error, |error| self.adjusted(self.side.judge_error(error)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn report_code(&self, permit: Permit, code: &HeaderValue, headers: &HeaderMap) {
         match code.as_bytes() {
             b"0" => self.report_ok(permit),

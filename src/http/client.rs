@@ -104,7 +104,7 @@ pub fn error_outcome(error: &(dyn Error + 'static)) -> Outcome {
 }
 
 /// Reports a response to a client's gate.
-#[inline]
+#[inline(always)]
 pub(crate) fn report_response(permit: Permit, status: StatusCode, headers: &HeaderMap) {
     if status.as_u16() < 400 && !permit.has_met_hint() {
         permit.succeed();
@@ -127,7 +127,7 @@ fn report_with_hints(permit: Permit, status: StatusCode, headers: &HeaderMap) {
 impl<B, E: 'static> Classify<Response<B>, E> for HttpClient {
     type Response = Response<B>;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
         match result {
             Ok(response) => report_response(permit, response.status(), response.headers()),

@@ -64,7 +64,7 @@ pub fn handler_error_outcome(error: &(dyn Error + 'static)) -> Outcome {
 impl<B, E: 'static> Classify<Response<B>, E> for HttpServer {
     type Response = Response<B>;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, result: &Result<Response<B>, E>, permit: Permit) -> Option<Permit> {
         match result.as_ref().map(Response::status) {
             Ok(status) if status.as_u16() < 400 => permit.succeed(),

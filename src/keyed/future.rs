@@ -35,7 +35,7 @@ pin_project! {
 }
 
 impl<F, S, Request> ResponseFuture<F, S, Request> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn called(future: F) -> Self {
         Self { kind: Kind::Called { future } }
     }
@@ -52,7 +52,7 @@ where
 {
     type Output = F::Output;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         match self.project().kind.project() {
             KindProjection::Called { future } => future.poll(cx),

@@ -9,7 +9,6 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use papaya::Equivalent;
@@ -20,7 +19,9 @@ use super::{
     family::{AnyTable, Asker, Parent, child},
     key::is_too_long,
 };
-use crate::{Event, Gate, Permit, Status, gate::Count, key_index::KeyId, sync::lock};
+use crate::{
+    Event, Gate, Permit, Status, error::RetryAfter, gate::Count, key_index::KeyId, sync::lock,
+};
 
 /// A gate for each key, made on first use. Clones share the table.
 ///
@@ -111,8 +112,8 @@ impl<K: Key> Gates<K> {
 
     /// Admits a call, or returns the key's gate and the time to come back. A known key that is
     /// healthy takes no lock and no `Arc`.
-    #[inline]
-    pub(crate) fn enter(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
+    #[inline(always)]
+    pub(crate) fn enter(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, RetryAfter)> {
         if key.is_absent() {
             return launch(&self.0.overflow);
         }
@@ -126,13 +127,13 @@ impl<K: Key> Gates<K> {
     }
 
     #[cold]
-    fn enter_guarded(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, Duration)> {
+    fn enter_guarded(&self, key: &impl AsKey<K>) -> Result<Permit, (Gate, RetryAfter)> {
         let known = self.0.map.pin().get(&View(key)).and_then(Entry::hold);
         launch(&known.unwrap_or_else(|| self.0.insert(is_too_long(key), || key.to_key())))
     }
 }
 
-fn launch(gate: &Gate) -> Result<Permit, (Gate, Duration)> {
+fn launch(gate: &Gate) -> Result<Permit, (Gate, RetryAfter)> {
     match gate.launch(None) {
         Ok(ticket) => Ok(gate.permit(ticket)),
         Err(retry_after) => Err((gate.clone(), retry_after)),

@@ -74,7 +74,7 @@ where
         self.inner.poll_ready(cx).map_err(R::Answer::inner_error)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request) -> Self::Future {
         let KeyedLayer { gates, key_of, hooks } = &self.layer;
         let entered = gates.enter(&key_of.key_of(&request));

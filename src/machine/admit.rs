@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Flag, Machine, Role, Stage, Ticket, Time, pace::Pacer};
-use crate::Event;
+use crate::{Event, error::RetryAfter};
 
 /// Why no call is admitted now.
 #[derive(Clone, Copy, Debug)]
@@ -19,9 +19,9 @@ pub(crate) struct Barrier {
 impl Barrier {
     /// The time to come back.
     #[inline]
-    pub(crate) fn retry_after(self, now: Time) -> Duration {
+    pub(crate) fn retry_after(self, now: Time) -> RetryAfter {
         let left = self.until.saturating_sub(now);
-        left.min(self.guess.unwrap_or(left)).saturating_add(self.backlog)
+        left.min(self.guess.unwrap_or(left)).saturating_add(self.backlog).into()
     }
 }
 
@@ -91,8 +91,13 @@ impl Machine {
 
     /// Whether a reservation still admits its call.
     pub(crate) fn honours(&self, ticket: Ticket) -> bool {
-        let paced = ticket.is(Role::Paced) && !self.in_outage() && self.epochs.is_current(ticket);
-        self.paused_until.is_none() && (paced || self.owns_slot(ticket))
+        self.oldest_turn().is_some_and(|oldest| ticket.is_turn_since(oldest))
+            || self.paused_until.is_none() && self.owns_slot(ticket)
+    }
+
+    /// The oldest ticket for a paced call that is honoured, if any is.
+    pub(crate) fn oldest_turn(&self) -> Option<Ticket> {
+        (self.paused_until.is_none() && !self.in_outage()).then(|| self.epochs.oldest_turn())
     }
 
     /// The call for a reservation starts.

@@ -97,6 +97,11 @@ impl Ticket {
         self.0.get() as u8 == earlier.0.get() as u8 && self.0 >= earlier.0
     }
 
+    /// Whether it is for a paced call, and no older than `oldest`.
+    pub(crate) fn is_turn_since(self, oldest: Self) -> bool {
+        self.is(Role::Paced) && self.epoch() >= oldest.epoch()
+    }
+
     fn epoch(self) -> u64 {
         self.0.get() >> EPOCH_SHIFT
     }
@@ -125,6 +130,10 @@ impl Epochs {
     /// Whether the call was admitted since the last recovery, with no probe after it.
     pub(super) fn is_current(&self, ticket: Ticket) -> bool {
         ticket.epoch() >= self.wave
+    }
+
+    pub(super) fn oldest_turn(&self) -> Ticket {
+        Ticket::new(self.wave, Role::Paced)
     }
 
     /// Whether it is a probe of this outage, sent after the latest hint.

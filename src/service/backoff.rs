@@ -3,7 +3,6 @@
 use std::{
     fmt,
     task::{Context, Poll, Waker},
-    time::Duration,
 };
 
 use tower_service::Service;
@@ -16,6 +15,7 @@ use super::{
 };
 use crate::{
     Gate,
+    error::RetryAfter,
     machine::{Role, Ticket},
 };
 
@@ -196,7 +196,7 @@ impl<S, C, R> Backoff<S, C, R> {
 
     /// Decides a call on a gate that is not healthy, or that was not when `poll_ready` looked.
     #[inline(never)]
-    fn launch_guarded<Request>(&mut self) -> Result<Ticket, Duration>
+    fn launch_guarded<Request>(&mut self) -> Result<Ticket, RetryAfter>
     where
         S: Service<Request>,
         C: Classify<S::Response, S::Error>,

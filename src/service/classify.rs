@@ -37,7 +37,7 @@ pub trait Classify<T, E>: Clone {
 impl<T, E> Classify<T, E> for Plain {
     type Response = T;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, result: &Result<T, E>, permit: Permit) -> Option<Permit> {
         permit.report(Outcome::of(result));
         None
@@ -61,7 +61,7 @@ where
 {
     type Response = T;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, result: &Result<T, E>, permit: Permit) -> Option<Permit> {
         permit.report(self(result));
         None

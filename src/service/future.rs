@@ -26,15 +26,17 @@ pin_project! {
 }
 
 pin_project! {
+    // In this order an answer shares its bytes with the permit, and the inner future is copied whole.
     #[project = KindProjection]
+    #[repr(u8)]
     enum Kind<F, C, A> {
-        Called { #[pin] inner: F, classify: C, permit: Permit },
+        Called { permit: Permit, classify: C, #[pin] inner: F },
         Rejected { answer: Option<A> },
     }
 }
 
 impl<F, C, A> ResponseFuture<F, C, A> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn called(inner: F, classify: C, permit: Permit) -> Self {
         Self { kind: Kind::Called { inner, classify, permit } }
     }
@@ -81,17 +83,16 @@ where
 {
     // The result stays where it is until it is returned, as each move of a large one is a copy.
     let polled = permit.during(|| inner.poll(cx));
-    let permit = match &polled {
+    let kept = match &polled {
         Poll::Ready(result @ Ok(_)) => classify.classify(result, permit.take()),
-        Poll::Ready(Err(_)) => Some(permit.take()),
-        Poll::Pending => return Poll::Pending,
+        _ => None,
     };
-    match (polled, permit) {
-        (Poll::Ready(Ok(response)), permit) => Poll::Ready(Ok(classify.wrap(response, permit))),
-        (Poll::Ready(Err(error)), Some(permit)) => {
-            Poll::Ready(Err(report_error::<C, A, T, E>(error, classify, permit)))
+    match polled {
+        Poll::Ready(Ok(response)) => Poll::Ready(Ok(classify.wrap(response, kept))),
+        Poll::Ready(Err(error)) => {
+            Poll::Ready(Err(report_error::<C, A, T, E>(error, classify, permit.take())))
         }
-        _ => Poll::Pending,
+        Poll::Pending => Poll::Pending,
     }
 }
 

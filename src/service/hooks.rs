@@ -39,7 +39,7 @@ impl<C, R> Hooks<C, R> {
         C: Clone,
     {
         let future = permit.during(|| inner.call(request));
-        ResponseFuture::called(future, self.classify.clone(), permit)
+        ResponseFuture::called(future, self.classify.clone(), permit.take())
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use std::{
 
 use crate::{
     Gate,
+    error::RetryAfter,
     gate::Waiter,
     machine::{Role, Ticket},
 };
@@ -29,7 +30,7 @@ pub(super) enum Readiness {
     /// Reported ready, on an inner service that is ready.
     Granted(Ticket),
     /// Reported ready without the inner service, as the gate said to come back after this long.
-    Refused(Duration),
+    Refused(RetryAfter),
 }
 
 impl Admission {
@@ -50,7 +51,7 @@ impl Admission {
         &mut self,
         max_wait: Duration,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Ticket, Duration>> {
+    ) -> Poll<Result<Ticket, RetryAfter>> {
         let held = if let Readiness::Queued(held) = self.readiness { held } else { None };
         if held.is_some() || self.waiter.is_none() {
             let reserved = self.gate.reserve(held);

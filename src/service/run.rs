@@ -80,7 +80,7 @@ pin_project! {
     enum Stage<Call, F> {
         Waiting { call: Call, waiter: Option<Pin<Box<Waiter>>> },
         Starting,
-        Running { #[pin] future: F, permit: Permit },
+        Running { permit: Permit, #[pin] future: F },
     }
 }
 
@@ -135,14 +135,15 @@ where
         let mut this = self.project();
         if let StageProjection::Waiting { waiter, .. } = this.stage.as_mut().project() {
             let gate = *this.gate;
-            let permit = match gate.free_ticket() {
+            let mut permit = match gate.free_ticket() {
                 Some(ticket) => gate.permit(ticket),
                 None => ready!(gate.poll_enter(waiter, max_wait, cx))?,
             };
             if let OldStage::Waiting { call, .. } =
                 this.stage.as_mut().project_replace(Stage::Starting)
             {
-                this.stage.set(Stage::Running { future: call.into_future(), permit });
+                this.stage
+                    .set(Stage::Running { future: call.into_future(), permit: permit.take() });
             }
         }
         let StageProjection::Running { future, permit } = this.stage.project() else {

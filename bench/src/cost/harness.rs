@@ -164,6 +164,9 @@ fn time(runner: &Runner, threads: usize, calls: usize) -> f64 {
     let (runtime, started) = (Handle::current(), AtomicUsize::new(0));
     let work = || {
         let _runtime = runtime.enter();
+        // Where a call's allocations lie changes its time, so each round moves them.
+        let block = |_| vec![1_u8; fastrand::usize(1..512)];
+        let _ballast: Vec<_> = black_box((0..fastrand::usize(..200)).map(block).collect());
         // Warms the caches, which the previous runner has filled.
         (runner.run)(calls / 2);
         // Spinning, so that the threads really run side by side.
