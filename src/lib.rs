@@ -86,6 +86,8 @@ mod fleet;
 mod gate;
 #[cfg(any(feature = "keyed", feature = "redis"))]
 mod key_index;
+#[cfg(test)]
+mod lock_tests;
 mod machine;
 mod new_gate;
 mod observe;

@@ -99,7 +99,7 @@ pub enum Event {
     Probing,
     /// The probe was dropped or ignored, so another is to follow.
     ProbeAbandoned,
-    /// A probe succeeded and a slow start began.
+    /// The backoff ended, and a slow start began.
     Recovering,
     /// The backoff is over, and any slow start after it. Pacing may follow.
     #[non_exhaustive]
@@ -113,7 +113,8 @@ pub enum Event {
         /// The calls per second that pass at first.
         rate: f64,
     },
-    /// Pacing ended, because it didn't help or no longer held anybody back.
+    /// Pacing ended, because it didn't help or no longer held anybody back, or with a backoff or a
+    /// new policy.
     #[non_exhaustive]
     PacingEnded {
         /// The calls per second that it had reached.

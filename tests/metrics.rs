@@ -97,3 +97,17 @@ fn a_counter_that_the_exporter_has_dropped_as_idle_returns() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_follows_each_change() {
+    let samples = record();
+    let gate = Gate::named("a", Policy::default().seed(1));
+    let _overload = Overload::start(&gate, 50, 100.0);
+    tokio::time::sleep(secs(2)).await;
+    for _ in 0..500 {
+        tokio::time::sleep(ms(3)).await;
+        let shown = samples();
+        let rate = gate.status().rate.unwrap();
+        assert!(shown.contains(&format!(r#"rate{{gate="a"}} {rate}"#)), "{rate}: {shown:?}");
+    }
+}

@@ -82,3 +82,17 @@ impl Gate {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{BEHIND, Event, Events, LONGEST_QUEUE};
+
+    #[test]
+    fn the_queue_stops_at_its_limits() {
+        for (event, limit) in [(Event::Probing, BEHIND), (Event::Reset, LONGEST_QUEUE)] {
+            let mut events = Events::default();
+            events.add(&vec![event; limit + 2]);
+            assert_eq!(events.queue.len(), limit);
+        }
+    }
+}

@@ -19,7 +19,7 @@ use crate::{
 pub(super) struct Signal {
     /// The ticket that any call gets, or zero.
     free_ticket: AtomicU64,
-    /// The oldest ticket for a paced call that is honoured, or zero.
+    /// The oldest ticket for a paced call that may start without the lock, or zero.
     oldest_turn: AtomicU64,
     /// The barrier, if that is in the future.
     until: AtomicU64,
@@ -73,7 +73,7 @@ impl Gate {
         if let Some(listing) = self.0.tally.listing {
             listing.allow_stray_errors(ticket.filter(|_| machine.shrugs_off_stray_errors()));
         }
-        set_ticket(&signal.oldest_turn, machine.oldest_turn());
+        set_ticket(&signal.oldest_turn, machine.oldest_turn().filter(|_| !machine.watches_calls()));
         set_ticket(&signal.free_ticket, ticket);
     }
 }

@@ -10,6 +10,7 @@ use std::{
 
 use pin_project_lite::pin_project;
 use tokio::{
+    runtime::{self, Handle},
     task::unconstrained,
     time::{Sleep, sleep_until},
 };
@@ -86,7 +87,7 @@ impl Waiter {
                 (this.wait.step(state, outer, &mut waker, now), state.line.roll_call_at != before)
             });
             if watchdog_moved || is_new && this.wait.joined {
-                gate.set_watchdog();
+                gate.set_watchdog(watchdog_moved);
             }
             match step {
                 Step::Done(result) => {
@@ -181,9 +182,9 @@ impl Drop for Wait {
 }
 
 /// The timer that holds a roll call when the first in line fails to come. It belongs to no task:
-/// its waker does the work.
+/// its waker does the work. There is one on each runtime whose callers have joined since it was set.
 #[derive(Default)]
-pub(super) struct Watchdog(Mutex<Option<Pin<Box<Sleep>>>>);
+pub(super) struct Watchdog(Mutex<Vec<(runtime::Id, Pin<Box<Sleep>>)>>);
 
 struct RollCall(Weak<Shared>);
 
@@ -227,14 +228,20 @@ impl Gate {
         }
     }
 
-    fn set_watchdog(&self) {
+    fn set_watchdog(&self, has_moved: bool) {
+        let (runtime, mut watchdog) = (Handle::current().id(), lock(&self.0.watchdog.0));
+        if has_moved {
+            watchdog.clear();
+        } else if watchdog.iter().any(|(id, _)| *id == runtime) {
+            return;
+        }
         let waker = Waker::from(Arc::new(RollCall(Arc::downgrade(&self.0))));
-        let mut watchdog = lock(&self.0.watchdog.0);
         // Read now, so that of two threads the later sets the later value.
         let time = self.lock().line.roll_call_at;
-        // A new timer, as the runtime of the old one may be gone.
-        let timer = watchdog.insert(Box::pin(sleep_until(self.0.origin + time)));
-        let polled = Pin::new(&mut unconstrained(timer)).poll(&mut Context::from_waker(&waker));
+        let mut timer = Box::pin(sleep_until(self.0.origin + time));
+        let polled =
+            Pin::new(&mut unconstrained(&mut timer)).poll(&mut Context::from_waker(&waker));
+        watchdog.push((runtime, timer));
         drop(watchdog);
         if polled.is_ready() {
             waker.wake();

@@ -17,8 +17,8 @@ use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 pub struct HttpClient;
 
 impl BackoffLayer<HttpClient> {
-    /// Guards an HTTP client: backs off on errors, 5xx, 408 and 429, and obeys `Retry-After` and
-    /// quota headers.
+    /// Guards an HTTP client: errors, 408 and most 5xx are failures, and 429 is an overload. It
+    /// obeys `Retry-After` and quota headers.
     ///
     /// Responses are passed on as they are. A rejected call fails with [`Rejected`] in a
     /// [`BoxError`]. For reqwest, use `BackoffLayer::reqwest`.

@@ -16,7 +16,8 @@ use crate::{BackoffLayer, Classify, Gate, Outcome, Permit, Reject, Rejected};
 pub struct HttpServer;
 
 impl BackoffLayer<HttpServer> {
-    /// Guards an HTTP server: backs off on 5xx and 408, and rejects with 503 and `Retry-After`.
+    /// Guards an HTTP server: 408 and most 5xx are failures, and a rejection is a 503 with
+    /// `Retry-After`.
     ///
     /// The response and error types stay as they are, and the 503 has the body type's `Default`.
     /// Everything behind the layer shares one gate, so for a router use `BackoffLayer::axum`.

@@ -54,7 +54,8 @@ impl<C, R> BackoffLayer<C, R> {
 }
 
 impl<K, F, C, R> KeyedLayer<K, F, C, R> {
-    /// Makes callers wait for their key's gate: see [`BackoffLayer::delay`].
+    /// Makes callers wait for their key's gate, as [`BackoffLayer::delay`] does, but in the
+    /// response future.
     pub fn delay(mut self, max_wait: Duration) -> Self {
         self.hooks.max_wait = max_wait;
         self

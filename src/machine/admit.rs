@@ -103,7 +103,7 @@ impl Machine {
     /// The call for a reservation starts.
     pub(crate) fn launch(&mut self, ticket: Ticket, now: Time) {
         // The rate was measured with every meeting counted, so each takes a turn.
-        if ticket.is(Role::Ordinary) && ticket.has(Flag::Nested) {
+        if ticket.has(Flag::Nested) {
             self.pace(now, Pacer::admit);
         }
         if !self.owns_slot(ticket) {

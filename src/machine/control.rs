@@ -63,6 +63,7 @@ impl Machine {
         }
         self.policy = policy;
         self.events.push(Event::PolicyReplaced);
+        self.evidence.confirm();
         if !self.policy.detects_hangs() {
             self.evidence.answer();
         }

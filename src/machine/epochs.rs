@@ -165,7 +165,7 @@ impl Epochs {
         self.period = self.current + 1;
     }
 
-    pub(super) fn fail_probe(&mut self, ticket: Ticket) {
+    pub(super) fn fail_call(&mut self, ticket: Ticket) {
         self.unfailed = self.unfailed.max(ticket.epoch() + 1);
     }
 
@@ -198,5 +198,20 @@ impl Epochs {
     pub(super) fn start_afresh(&mut self) {
         self.renew_slots();
         self.wave = self.current;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Epochs, Role};
+
+    #[test]
+    fn only_a_paced_call_of_this_wave_has_a_turn() {
+        let mut epochs = Epochs::new();
+        let old = epochs.ticket(Role::Paced);
+        epochs.start_afresh();
+        let tickets = [old, epochs.ticket(Role::Paced), epochs.ticket(Role::Probe)];
+        let has_turn = tickets.map(|ticket| ticket.is_turn_since(epochs.oldest_turn()));
+        assert_eq!(has_turn, [false, true, false]);
     }
 }

@@ -183,7 +183,7 @@ impl Machine {
 
     /// The ticket that any call gets now, if calls may pass without asking the machine.
     pub(crate) fn free_ticket(&self) -> Option<Ticket> {
-        let free = self.phase() == Phase::Healthy && !self.evidence.suspects_hang();
+        let free = self.phase() == Phase::Healthy && !self.watches_calls();
         free.then(|| self.ticket(Role::Ordinary))
     }
 
@@ -192,9 +192,18 @@ impl Machine {
         self.policy.passes > 1 && self.period().is_zero() && self.evidence.errors_are_rare()
     }
 
+    /// Whether each call must ask the machine as it starts, in order to time a silence.
+    pub(crate) fn watches_calls(&self) -> bool {
+        self.evidence.suspects_hang()
+    }
+
     /// Whether a rejection can change something, and so must ask the machine.
     pub(crate) fn watches_rejections(&self) -> bool {
-        !self.in_outage() && self.pacer.as_ref().is_some_and(|pacer| pacer.watches_rejections())
+        if self.in_outage() {
+            self.evidence.may_be_disproved() && self.counts.in_flight() > 0
+        } else {
+            self.pacer.as_ref().is_some_and(|pacer| pacer.watches_rejections())
+        }
     }
 
     /// When the next probe may go, during an outage.

@@ -154,7 +154,7 @@ impl Evidence {
             self.successes == 0 && 2 * self.wave_errors < self.wave
         };
         let awaits_wave = may_yet_succeed && now - self.run_began < PATIENCE;
-        self.run > passes.into()
+        self.run > u64::from(passes)
             && run * -share.ln() > IMPROBABLE
             && run >= MOST_CALLS * self.run_calls as f64
             && (!awaits_wave || self.run >= 10_000)
@@ -172,6 +172,10 @@ impl Evidence {
     /// The backoff no longer rests on the run alone.
     pub(super) fn confirm(&mut self) {
         self.disproof = None;
+    }
+
+    pub(super) fn may_be_disproved(&self) -> bool {
+        self.disproof.is_some()
     }
 
     /// Successes beyond the calls that have passed since must be of the wave.

@@ -55,9 +55,7 @@ impl Machine {
         };
         let told = outcome != Outcome::Failure;
         self.evidence.answer();
-        if self.in_outage() && ticket.is(Role::Probe) {
-            self.epochs.fail_probe(ticket);
-        }
+        self.epochs.fail_call(ticket);
         if self.in_outage() && self.epochs.can_grow_period(ticket) {
             self.failures += 1;
             return self.back_off(hint, now);

@@ -28,7 +28,7 @@ use crate::{
 /// Clones share the gate, but not a readiness. If the gate stops a clone, or the handle that it was
 /// cloned from, after it has polled the inner service, it swaps that for a clone to free any
 /// capacity that it holds. A handle that was never cloned can't. If the gate has other services,
-/// which may need that capacity, it makes that one call instead.
+/// which may need that capacity, it makes that one call instead, except in a pause.
 ///
 /// ```
 /// use std::time::Duration;

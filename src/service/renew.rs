@@ -42,7 +42,7 @@ impl<S> Renew<S> {
     }
 
     /// Whether capacity that the service holds could be missed by another, and can't be given back.
-    /// A pause has no probe to miss it.
+    /// In a pause it says no, as a pause must hold all the same.
     pub(super) fn would_strand_capacity(&self) -> bool {
         let Self::Original { clone, gate } = self else { return false };
         mem::needs_drop::<S>()

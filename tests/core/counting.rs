@@ -69,3 +69,16 @@ async fn connections_that_break_set_no_pace() {
         assert_eq!(gate.status().phase, Phase::Healthy);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_one_success_however_often_it_says_so() {
+    let gate = Gate::new(tolerant());
+    let mut permit = gate.try_enter().unwrap();
+    (0..5).for_each(|_| permit.established());
+    // Each success makes up for one mark.
+    let can_run = [(); 2].map(|()| {
+        gate.mark_fail();
+        gate.can_run()
+    });
+    assert_eq!(can_run, [true, false]);
+}

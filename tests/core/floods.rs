@@ -1,6 +1,6 @@
 //! Many calls at once, whose errors come before their successes.
 
-use std::{cell::RefCell, time::Duration};
+use std::cell::RefCell;
 
 use fastrand::Rng;
 use futures_util::{StreamExt, future::join_all, stream};
@@ -91,19 +91,38 @@ async fn misled(last: Outcome) -> (Gate, Vec<Permit>) {
 async fn a_backoff_is_called_off_once_a_quarter_of_the_wave_succeeds() {
     let (gate, mut wave) = misled(Outcome::Failure).await;
     wave.drain(..20).for_each(Permit::succeed);
-    assert_eq!(gate.status().phase, Phase::BackingOff);
+    assert!(!gate.can_run());
     wave.drain(..6).for_each(Permit::succeed);
+    assert!(gate.can_run());
     assert_eq!(gate.status().phase, Phase::Healthy);
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_is_not_called_off_after_a_hint_or_a_further_period() {
-    for hint in [Some(Duration::from_secs(1)), None] {
-        let (gate, wave) = misled(hint.map_or(Outcome::Failure, Outcome::RetryAfter)).await;
-        if hint.is_none() {
-            gate.mark_fail();
-        }
+async fn it_is_not_called_off_after_a_hint_a_further_period_or_a_new_policy() {
+    let nothing: fn(&Gate) = |_| {};
+    for (last, then) in [
+        (Outcome::RetryAfter(secs(1)), nothing),
+        (Outcome::Failure, Gate::mark_fail),
+        (Outcome::Failure, |gate| gate.set_policy(strict())),
+    ] {
+        let (gate, wave) = misled(last).await;
+        then(&gate);
         wave.into_iter().for_each(Permit::succeed);
-        assert_eq!(gate.status().phase, Phase::BackingOff, "{hint:?}");
+        assert_eq!(gate.status().phase, Phase::BackingOff, "{last:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_is_paced_until_a_quarter_of_the_wave_succeeds() {
+    let gate = warm().await;
+    let mut wave = join_all((0..100).map(|_| gate.enter())).await;
+    let mut retries = Vec::new();
+    for permit in wave.drain(..30) {
+        permit.fail();
+        retries.extend(gate.try_enter());
+    }
+    assert_eq!(gate.status().rate, Some(100.0));
+    assert!(retries.len() < 25, "{} retries", retries.len());
+    wave.into_iter().for_each(Permit::succeed);
+    assert_eq!(gate.status().phase, Phase::Healthy);
 }

@@ -69,3 +69,13 @@ async fn cancelling_a_batch_does_not_stop_a_slow_healthy_dependency() {
     }
     assert_eq!(rejected, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_patient_caller_is_enough_too() {
+    let gate = Gate::new(tolerant());
+    for _ in 0..11 {
+        let _given_up = gate.try_enter().unwrap();
+        sleep(secs(10)).await;
+    }
+    assert_eq!(gate.status().phase, Phase::BackingOff);
+}

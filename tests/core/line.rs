@@ -7,11 +7,13 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    task::Poll,
     time::Duration,
 };
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_test::task;
 use tower::{Layer, Service, ServiceExt};
 use tower_backoff::{BackoffLayer, Gate, Outcome, Policy};
 
@@ -197,4 +199,45 @@ async fn a_short_min_starts_no_storm_of_roll_calls() {
     let policy = Policy::default().min(Duration::from_micros(100));
     let (polls, calls) = polls_per_call(policy, 1000).await;
     assert!(polls < 10 * calls, "{polls} polls for {calls} calls");
+}
+
+#[test]
+fn a_caller_who_comes_and_goes_on_another_runtime_leaves_the_watchdog_running() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let layer = BackoffLayer::new(ms(200), ms(200)).delay(FOREVER);
+    let (main, other, gate) = (runtime(), runtime(), layer.gate().clone());
+    gate.mark_fail();
+    let mut abandoned = layer.layer(Dependency::default());
+    let waiter = main.spawn(async move { gate.enter().await.succeed() });
+    main.block_on(async {
+        _ = poll_once(&mut abandoned);
+        settle().await;
+    });
+    other.block_on(async { drop(timeout(ms(1), layer.gate().enter()).await) });
+    main.block_on(async { timeout(secs(20), waiter).await }).unwrap().unwrap();
+}
+
+/// After a stall, a runtime may need longer to poll all who were woken than the first may be late.
+#[tokio::test(start_paused = true)]
+async fn no_roll_call_starts_while_waiters_still_answer_the_last() {
+    let gate = Gate::new(strict());
+    gate.pause(secs(1));
+    gate.mark_fail();
+    let mut waiters = [(); 9].map(|()| task::spawn(gate.enter()));
+    waiters.iter_mut().for_each(|waiter| assert!(waiter.poll().is_pending()));
+    sleep(ms(1150)).await;
+    assert!(waiters.iter().all(|waiter| waiter.is_woken()), "the first was late");
+
+    let [first, second, rest @ ..] = &mut waiters;
+    let Poll::Ready(probe) = first.poll() else { panic!("the probe is due") };
+    probe.fail();
+    assert!(second.poll().is_pending());
+    sleep(2 * MIN).await;
+    for waiter in &mut *rest {
+        sleep(ms(40)).await;
+        assert!(waiter.poll().is_pending());
+    }
+    assert!(!rest[0].is_woken());
+    sleep(ms(101)).await;
+    assert!(rest[0].is_woken(), "the second never came");
 }

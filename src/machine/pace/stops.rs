@@ -109,6 +109,9 @@ impl Stops {
             taken: (counts.successes + counts.in_flight()) as f64,
             ..Stop::default()
         };
+        if !this.is_relapse {
+            (self.excused, self.last_excused) = (0, 0);
+        }
         let taken = (this.taken - last.taken).max(1.0);
         // Chance stops a flaky dependency now and then, and a far longer outage is another matter.
         let could_be_load = matches!(reason, Reason::Errors | Reason::Unanswered)

@@ -211,3 +211,10 @@ fn after_hints_a_ceiling_is_given_up_far_below_what_got_through_without_one() {
         assert_eq!(traffic.run(10, rate).stop(HINT, 4).is_some(), is_kept, "{rate}");
     }
 }
+
+#[test]
+fn what_was_in_vain_is_forgotten_after_an_unrelated_stop() {
+    let mut traffic = Traffic::stopped_once(ERRORS);
+    let stops = [10, 10, 100, 10].map(|seconds| traffic.run(seconds, 50).stop(ERRORS, 4).is_some());
+    assert_eq!(stops, [true, false, false, true]);
+}
