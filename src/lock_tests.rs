@@ -56,6 +56,8 @@ async fn a_rejection_takes_none() {
         gate.try_enter().unwrap().fail();
     }
     assert_eq!(locks(&gate, [Outcome::Success; 100]).await, 0);
+    assert!(gate.run(ready(Ok::<_, ()>(()))).max_wait(Duration::ZERO).await.is_err());
+    assert_eq!(gate.plug_in(Locks::default).0.load(Relaxed), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -102,12 +102,19 @@ fn a_counter_that_the_exporter_has_dropped_as_idle_returns() {
 async fn the_rate_follows_each_change() {
     let samples = record();
     let gate = Gate::named("a", Policy::default().seed(1));
-    let _overload = Overload::start(&gate, 50, 100.0);
-    tokio::time::sleep(secs(2)).await;
-    for _ in 0..500 {
-        tokio::time::sleep(ms(3)).await;
+    let mut rates = Vec::new();
+    for call in 0..2000 {
+        let permit = gate.try_enter();
         let shown = samples();
-        let rate = gate.status().rate.unwrap();
-        assert!(shown.contains(&format!(r#"rate{{gate="a"}} {rate}"#)), "{rate}: {shown:?}");
+        if let Some(rate) = gate.status().rate {
+            assert!(shown.contains(&format!(r#"rate{{gate="a"}} {rate}"#)), "{rate}: {shown:?}");
+            rates.push(rate);
+        }
+        if let Ok(permit) = permit {
+            if rates.is_empty() && call % 2 == 0 { permit.fail() } else { permit.succeed() }
+        }
+        tokio::time::sleep(ms(2)).await;
     }
+    rates.dedup();
+    assert!(rates.len() > 2, "{rates:?}");
 }

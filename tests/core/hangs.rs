@@ -79,3 +79,12 @@ async fn one_patient_caller_is_enough_too() {
     }
     assert_eq!(gate.status().phase, Phase::BackingOff);
 }
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_nobody_calls_is_no_silence() {
+    let gate = Gate::new(tolerant());
+    (0..11).for_each(|_| drop(gate.try_enter().unwrap()));
+    sleep(secs(2)).await;
+    let _waiting = gate.try_enter().unwrap();
+    assert_eq!(gate.status().phase, Phase::Healthy);
+}

@@ -241,3 +241,18 @@ async fn no_roll_call_starts_while_waiters_still_answer_the_last() {
     sleep(ms(101)).await;
     assert!(rest[0].is_woken(), "the second never came");
 }
+
+#[tokio::test(start_paused = true)]
+async fn newcomers_do_not_put_the_roll_call_off() {
+    let layer = layer().delay(FOREVER);
+    layer.gate().mark_fail();
+    let mut abandoned = layer.layer(Dependency::default());
+    assert!(poll_once(&mut abandoned).is_pending());
+    let mut waiters = Vec::new();
+    for _ in 0..19 {
+        waiters.push(task::spawn(layer.gate().enter()));
+        assert!(waiters.last_mut().unwrap().poll().is_pending());
+        sleep(ms(20)).await;
+    }
+    assert!(waiters[0].is_woken());
+}

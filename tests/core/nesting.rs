@@ -81,14 +81,14 @@ async fn the_probe_of_one_gate_is_no_pass_at_another() {
 #[tokio::test(start_paused = true)]
 async fn a_pause_holds_inside_a_call_that_began_as_the_probe() {
     let gate = due(Policy::default()).await;
-    let session = gate.run(async {
+    let long_call = gate.run(async {
         gate.try_enter().unwrap().succeed();
         assert_eq!(gate.status().phase, Phase::Healthy);
         sleep(secs(3600)).await;
         gate.pause(FOREVER);
         Ok::<_, ()>(gate.try_enter().is_ok())
     });
-    assert_eq!(session.await, Ok(false), "a call passed the pause");
+    assert_eq!(long_call.await, Ok(false), "a call passed the pause");
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,12 +127,12 @@ async fn a_loop_inside_a_paced_call_runs_up_no_endless_debt_of_turns() {
         drain(&gate, 30).await;
         gate.enter().await.report(Outcome::RetryAfter(secs(1)));
     }
-    let session = gate.run(async {
+    let long_call = gate.run(async {
         gate.enter().await.succeed();
         let passed = (0..10_000).filter_map(|_| gate.try_enter().map(Permit::succeed).ok()).count();
         Ok::<_, ()>(passed)
     });
-    let passed = session.await.unwrap();
+    let passed = long_call.await.unwrap();
     assert!((10..1000).contains(&passed), "{passed}");
     assert_eq!(gate.status().phase, Phase::Pacing);
     assert!(gate.status().time_left < secs(2));

@@ -134,3 +134,19 @@ impl Drop for OnKey {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Arc, Gate, Roster};
+
+    #[test]
+    fn a_key_is_listed_until_its_latest_gate_is_dropped() {
+        let (roster, old, new) = (Arc::<Roster>::default(), Gate::default(), Gate::default());
+        roster.add(7, &old);
+        roster.add(7, &new);
+        drop(old);
+        assert_eq!(roster.ids(), [7]);
+        drop(new);
+        assert!(roster.ids().is_empty());
+    }
+}
