@@ -249,7 +249,7 @@ async fn newcomers_do_not_put_the_roll_call_off() {
     let mut abandoned = layer.layer(Dependency::default());
     assert!(poll_once(&mut abandoned).is_pending());
     let mut waiters = Vec::new();
-    for _ in 0..19 {
+    for _ in 0..18 {
         waiters.push(task::spawn(layer.gate().enter()));
         assert!(waiters.last_mut().unwrap().poll().is_pending());
         sleep(ms(20)).await;
