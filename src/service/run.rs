@@ -75,12 +75,14 @@ pin_project! {
 }
 
 pin_project! {
+    // In this order the call stays where it is when it starts to run.
     #[project = StageProjection]
     #[project_replace = OldStage]
+    #[repr(u8)]
     enum Stage<Call, F> {
         Waiting { call: Call, waiter: Option<Pin<Box<Waiter>>> },
         Starting,
-        Running { permit: Permit, #[pin] future: F },
+        Running { #[pin] future: F, permit: Permit },
     }
 }
 

@@ -86,7 +86,10 @@ pub fn compare() {
         let merit = |own: &[Score]| merit(&own[index..=index], &scores[0][index..=index]);
         let cells = scores.iter().map(|own| {
             let cell = report::score(own[index]);
-            if merit(own) > merit(&scores[1]) + 1.0 { format!("**{cell}**") } else { cell }
+            // Turning good calls away is no win, however many errors it saves.
+            let serves_as_many = own[index].served >= scores[1][index].served - 1.0;
+            let wins = serves_as_many && merit(own) > merit(&scores[1]) + 1.0;
+            if wins { format!("**{cell}**") } else { cell }
         });
         format!("{kind}: {} | {}", situation.name, cells.collect::<Vec<_>>().join(" | "))
     });
