@@ -4,11 +4,12 @@ use std::{
     hint::black_box,
     num::NonZero,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use governor::{Quota, RateLimiter};
 use throttle_net::Throttle;
+use tokio::time::Instant;
 use tower::Layer;
 use tower_backoff::{BackoffLayer, Gate, Outcome, Phase};
 

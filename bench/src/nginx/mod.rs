@@ -2,18 +2,14 @@
 
 mod server;
 
-use std::{
-    cell::Cell,
-    num::NonZero,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, num::NonZero, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::{StreamExt, future::join_all, stream};
 use governor::{Quota, RateLimiter};
 use http::Request;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::Layer;
 use tower_backoff::{BackoffLayer, Policy};
 
