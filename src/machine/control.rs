@@ -128,11 +128,6 @@ impl Machine {
         self.schedule.hinted_until
     }
 
-    /// How long it is since the last error or probe, or since the backoff ended.
-    pub(crate) fn calm_for(&self, now: Time) -> Duration {
-        now.saturating_sub(self.schedule.calm_since)
-    }
-
     /// Whether a probe is reserved or sent, and the gate still waits for it.
     pub(crate) fn awaits_probe(&self, now: Time) -> bool {
         matches!(self.stage, Stage::Probing { until, .. } if now < until)

@@ -103,11 +103,9 @@ impl Evidence {
     /// The error of a call, while so many others are in flight. Calls get `stamp` from now on.
     pub(super) fn fail_call(&mut self, ticket: Ticket, in_flight: u64, stamp: Stamp, now: Time) {
         self.fail(ticket.has(Flag::Established), now);
-        if self.first_of_run.is_none() {
-            (self.run_began, self.first_of_run) = (now, Some(stamp));
-            (self.wave, self.wave_errors) = (in_flight, 0);
-        } else if Some(ticket.stamp()) < self.first_of_run {
-            self.wave_errors += 1;
+        match self.first_of_run {
+            None => (self.run_began, self.first_of_run, self.wave) = (now, Some(stamp), in_flight),
+            Some(first) => self.wave_errors += u64::from(ticket.stamp() < first),
         }
     }
 

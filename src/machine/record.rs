@@ -285,9 +285,14 @@ impl Machine {
         done
     }
 
+    /// How long it is since the last error or probe, or since the backoff ended.
+    pub(crate) fn calm_for(&self, now: Time) -> Duration {
+        now.saturating_sub(self.schedule.calm_since)
+    }
+
     pub(super) fn forget_period_if_calm(&mut self, now: Time) {
+        let calm_for = self.calm_for(now);
         let schedule = &mut self.schedule;
-        let calm_for = now.saturating_sub(schedule.calm_since);
         schedule.unproven &= calm_for < schedule.period.max(SILENCE);
         let calm = match self.policy.reset_after {
             Duration::ZERO => matches!(self.stage, Stage::Open),

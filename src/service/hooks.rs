@@ -39,6 +39,7 @@ impl<C, R> Hooks<C, R> {
         C: Clone,
     {
         let future = permit.during(|| inner.call(request));
+        // `take` is quicker than a move: see there.
         ResponseFuture::called(future, self.classify.clone(), permit.take())
     }
 

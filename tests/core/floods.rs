@@ -36,13 +36,13 @@ async fn batches_pass_a_flaky_dependency_whose_errors_come_first() {
             }
             false
         };
-        let mut lost = 0;
-        for _ in 0..100_000 / (batch + 400) {
+        let (batches, mut lost) = (100_000 / (batch + 400), 0);
+        for _ in 0..batches {
             let jobs = stream::iter(0..batch).map(is_turned_away).buffer_unordered(batch);
             lost += jobs.fold(0, async |sum, lost| sum + usize::from(lost)).await;
             sleep(ms(gap)).await;
         }
-        let jobs = 100_000 / (batch + 400) * batch;
+        let jobs = batches * batch;
         assert!(100 * lost < 3 * jobs, "{lost} of {jobs}, in batches of {batch} at {share}");
     }
 }

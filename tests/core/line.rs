@@ -19,6 +19,11 @@ use tower_backoff::{BackoffLayer, Gate, Outcome, Policy};
 
 use crate::support::{Order::*, *};
 
+/// On the real clock. Its timers fire only during a `block_on`.
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
 #[tokio::test(start_paused = true)]
 async fn waiters_in_a_loop_take_turns_to_probe() {
     let (gate, probers) = (Gate::new(strict()), Arc::new(Mutex::new(Vec::new())));
@@ -140,7 +145,6 @@ async fn a_hundred_thousand_waiters_cost_a_few_polls_each_and_none_while_idle() 
 
 #[test]
 fn waiters_outlive_the_runtime_of_the_first_in_line() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let gate = Gate::new(Policy::strict(ms(50), ms(50)));
     gate.mark_fail();
     let mut left = BackoffLayer::with_gate(&gate).delay(FOREVER).layer(Dependency::default());
@@ -154,7 +158,6 @@ fn waiters_outlive_the_runtime_of_the_first_in_line() {
 
 #[test]
 fn a_handle_left_on_an_idle_runtime_holds_nobody_up() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let layer = BackoffLayer::new(ms(50), ms(50)).delay(FOREVER);
     layer.gate().mark_fail();
     // A blocking client: its runtime runs only during a call.
@@ -203,7 +206,6 @@ async fn a_short_min_starts_no_storm_of_roll_calls() {
 
 #[test]
 fn a_caller_who_comes_and_goes_on_another_runtime_leaves_the_watchdog_running() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let layer = BackoffLayer::new(ms(200), ms(200)).delay(FOREVER);
     let (main, other, gate) = (runtime(), runtime(), layer.gate().clone());
     gate.mark_fail();

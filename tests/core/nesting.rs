@@ -97,25 +97,17 @@ async fn two_layers_on_one_gate_pace_as_one_does() {
     for layers in [1, 2] {
         // A quota of 100 a second, and 200 calls a second for a minute.
         let gate = Gate::new(Policy::default().seed(1));
-        let bucket = Mutex::new((10.0, Instant::now()));
-        let errors = AtomicUsize::new(0);
-        let call = async || {
-            let (tokens, at) = &mut *bucket.lock().unwrap();
-            *tokens = f64::min(10.0, *tokens + 100.0 * at.elapsed().as_secs_f64());
-            *at = Instant::now();
-            if *tokens < 1.0 {
-                errors.fetch_add(1, SeqCst);
-                return Err(());
-            }
-            *tokens -= 1.0;
-            Ok(())
+        let quota = Mutex::new(Quota::new(1, 100.0));
+        let call = async || match quota.lock().unwrap().take(0) {
+            Outcome::Success => Ok(()),
+            _ => Err(()),
         };
         for _ in 0..12_000 {
             let inner = async { if layers == 2 { gate.run(call()).await } else { call().await } };
             _ = gate.run(inner).max_wait(secs(0)).await;
             sleep(ms(5)).await;
         }
-        failed.push(errors.into_inner());
+        failed.push(quota.into_inner().unwrap().refusals);
     }
     assert!(failed[1] < 2 * failed[0], "{failed:?}");
 }

@@ -20,7 +20,7 @@ use tower_backoff::{BackoffLayer, Event, Gate, Policy, Rejected};
 mod overload;
 
 #[allow(unused_imports, reason = "each test program uses a part")]
-pub use self::overload::Overload;
+pub use self::overload::{Overload, Quota};
 
 pub const MIN: Duration = ms(250);
 pub const MAX: Duration = secs(4);

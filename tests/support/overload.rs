@@ -16,27 +16,21 @@ pub struct Overload {
     _workers: JoinSet<()>,
 }
 
-struct Quota {
+/// A token bucket, which allows a tenth of a second at once.
+pub struct Quota {
     rate: f64,
     tokens: f64,
     filled_at: Instant,
     refusal: Outcome,
-    refusals: usize,
+    pub refusals: usize,
     /// By worker.
     calls: Vec<usize>,
 }
 
 impl Overload {
-    /// A success takes 20 ms, and a refusal 5 ms. The quota allows a tenth of a second at once.
+    /// A success takes 20 ms, and a refusal 5 ms.
     pub fn start(gate: &Gate, workers: usize, rate: f64) -> Self {
-        let quota = Arc::new(Mutex::new(Quota {
-            rate,
-            tokens: rate / 10.0,
-            filled_at: Instant::now(),
-            refusal: Outcome::Failure,
-            refusals: 0,
-            calls: vec![0; workers],
-        }));
+        let quota = Arc::new(Mutex::new(Quota::new(workers, rate)));
         let work = |worker| {
             let (gate, quota) = (gate.clone(), Arc::clone(&quota));
             async move {
@@ -69,7 +63,18 @@ impl Overload {
 }
 
 impl Quota {
-    fn take(&mut self, worker: usize) -> Outcome {
+    pub fn new(workers: usize, rate: f64) -> Self {
+        Self {
+            rate,
+            tokens: rate / 10.0,
+            filled_at: Instant::now(),
+            refusal: Outcome::Failure,
+            refusals: 0,
+            calls: vec![0; workers],
+        }
+    }
+
+    pub fn take(&mut self, worker: usize) -> Outcome {
         let refill = self.filled_at.elapsed().as_secs_f64() * self.rate;
         (self.tokens, self.filled_at) =
             ((self.tokens + refill).min(self.rate / 10.0), Instant::now());
